@@ -1,0 +1,1 @@
+"""Gets libtorch, and builds and runs C++ programs on it."""

@@ -1,0 +1,1 @@
+"""Reads facts from ELF, PE and Mach-O files without running them."""

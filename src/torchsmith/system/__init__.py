@@ -1,0 +1,1 @@
+"""Errors, files, processes, downloads and the home folder."""

@@ -1,0 +1,73 @@
+"""Reading, writing and identifying files."""
+
+import hashlib
+import json
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+from torchsmith.system.errors import TorchsmithError
+
+MAX_TEXT_BYTES = 16 << 20
+
+
+def read_text(path: Path) -> str:
+    """Reads a file that a person may have saved, as UTF-8 or UTF-16, with or without a byte order mark."""
+    with path.open("rb") as stream:
+        data = stream.read(MAX_TEXT_BYTES + 1)
+    if len(data) > MAX_TEXT_BYTES:
+        raise TorchsmithError(f"{path} is larger than {MAX_TEXT_BYTES >> 20} MB", "Check that it is the right file.")
+    return data.decode(json.detect_encoding(data), "replace")
+
+
+def read_if_present(path: Path) -> str:
+    return read_text(path) if path.is_file() else ""
+
+
+def write_if_changed(path: Path, content: str | bytes, *, executable: bool = False) -> bool:
+    """Replaces a file in one step, so that a kill leaves the old or the new. An equal file keeps its time."""
+    data = content.encode("utf-8", "surrogateescape") if isinstance(content, str) else content
+    if path.is_file() and path.read_bytes() == data:
+        return False
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = draft_of(path)
+    try:
+        draft.write_bytes(data)
+        if executable:
+            draft.chmod(0o755)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+    return True
+
+
+def draft_of(path: Path) -> Path:
+    """A name beside `path` that no other process writes to."""
+    return path.with_name(f".{path.name}.{os.urandom(4).hex()}.draft")
+
+
+def absolute(path: str | Path) -> Path:
+    """Unlike `resolve`, keeps links: a compiler or a Python environment behaves by the name that it is called with."""
+    return Path(os.path.abspath(path))  # noqa: PTH100
+
+
+def digest(*parts: object) -> str:
+    """A short key for values that have a stable `repr`."""
+    return hashlib.sha256(ascii(parts).encode()).hexdigest()[:16]
+
+
+def stamp(paths: Iterable[str | Path]) -> str:
+    """Changes when any of the files is edited, replaced, added or removed."""
+    states: list[tuple[int, int] | None] = []
+    for path in paths:
+        try:
+            status = os.stat(path)  # noqa: PTH116 (thousands of headers on each compile)
+            states.append((status.st_size, status.st_mtime_ns))
+        except OSError:
+            states.append(None)
+    return digest(states)
+
+
+def sha256_of(path: Path) -> str:
+    with path.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()

@@ -1,0 +1,71 @@
+"""The folder that holds the SDK store and the caches, shared by all of a user's commands."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+
+from torchsmith.system.files import absolute, write_if_changed
+from torchsmith.system.report import Reporter
+
+T = TypeVar("T")
+
+# Raise this when a cached record changes its meaning. The SDK store has its own format version.
+CACHE_FORMAT = 1
+
+
+def home() -> Path:
+    if chosen := os.environ.get("TORCHSMITH_HOME"):
+        return absolute(Path(chosen).expanduser())
+    import platformdirs
+
+    return platformdirs.user_cache_path("torchsmith", appauthor=False)
+
+
+def cache_folder(kind: str) -> Path:
+    """Everything under here can be deleted at any time between commands."""
+    return home() / f"cache-{CACHE_FORMAT}" / kind
+
+
+@contextmanager
+def locked(path: Path, waiting_for: str, reporter: Reporter) -> Iterator[None]:
+    """Keeps other processes away from `path`. The system frees the lock when its holder dies."""
+    import filelock
+
+    path.parent.mkdir(parents=True, exist_ok=True)
+    lock = filelock.FileLock(path.with_name(f".{path.name}.lock"))
+    try:
+        lock.acquire(blocking=False)
+    except filelock.Timeout:
+        with reporter.step(f"Waiting for {waiting_for}"):
+            lock.acquire()
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def load_record(path: Path, kind: type[T]) -> T | None:
+    """A record that is absent or damaged is None, so that the caller makes it again."""
+    with suppress(OSError, msgspec.DecodeError):
+        return msgspec.json.decode(path.read_bytes(), type=kind, dec_hook=lambda _, text: Path(text))
+    return None
+
+
+def save_record(path: Path, record: object) -> None:
+    write_if_changed(path, msgspec.json.encode(record, enc_hook=str))
+
+
+def remembered(name: str, key: str, kind: type[T], compute: Callable[[], T]) -> T:
+    """Computes a value once for each key."""
+    path = cache_folder(name) / f"{key}.json"
+    record = load_record(path, kind)
+    if record is None:
+        record = compute()
+        # Reading facts must work with a read-only home too.
+        with suppress(OSError):
+            save_record(path, record)
+    return record

@@ -1,0 +1,89 @@
+"""Commands as values, and the ways to run them. None goes through a shell."""
+
+import os
+import shlex
+import signal
+import subprocess
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import msgspec
+
+
+class Command(msgspec.Struct, frozen=True):
+    argv: tuple[str, ...]
+    environment: dict[str, str] = {}
+    """Added to the user's own."""
+
+    def __str__(self) -> str:
+        return join_words(self.argv)
+
+
+class Outcome(msgspec.Struct, frozen=True):
+    status: int
+    stdout: bytes
+    stderr: bytes
+
+    @property
+    def text(self) -> str:
+        return self.stdout.decode(errors="replace")
+
+    @property
+    def messages(self) -> str:
+        return self.stderr.decode(errors="replace")
+
+
+def join_words(words: Sequence[str]) -> str:
+    """One command line, quoted for this machine."""
+    return subprocess.list2cmdline(words) if sys.platform == "win32" else shlex.join(words)
+
+
+def capture(argv: Sequence[str | Path], environment: Mapping[str, str] | None = None, stdin: bytes = b"") -> Outcome:
+    done = subprocess.run(argv, input=stdin, capture_output=True, env={**os.environ, **(environment or {})})
+    return Outcome(done.returncode, done.stdout, done.stderr)
+
+
+@contextmanager
+def started(command: Command) -> Iterator["subprocess.Popen[bytes]"]:
+    """Starts a command with both of its outputs on one pipe, and ends it if the caller is interrupted."""
+    with subprocess.Popen(
+        command.argv,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        env={**os.environ, **command.environment},
+    ) as child:
+        try:
+            yield child
+        except BaseException:
+            child.terminate()
+            child.communicate()
+            raise
+
+
+def call(command: Command) -> int:
+    """Runs a command on the user's own terminal, and returns its status as a shell would."""
+    status = subprocess.call(command.argv, env={**os.environ, **command.environment})
+    return 128 - status if status < 0 else status
+
+
+def hand_over(command: Command) -> int:
+    """Becomes the command, so that it has this process's terminal, signals and exit status."""
+    sys.stdout.flush()
+    sys.stderr.flush()
+    if sys.platform == "win32":
+        # Windows has no exec. Ctrl-C reaches the program through the shared console.
+        signal.signal(signal.SIGINT, lambda *_: None)
+        return call(command)
+    # Python ignores these two, and a program would inherit that.
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+    signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
+    return os.execvpe(command.argv[0], command.argv, {**os.environ, **command.environment})
+
+
+def usable_cores() -> int:
+    if sys.platform == "linux":
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1

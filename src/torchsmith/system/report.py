@@ -1,0 +1,32 @@
+"""How operations tell the user what they do, without printing."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+Advance = Callable[[int, int | None], None]
+"""Takes the amount done and the total, if that is known."""
+
+
+class Reporter:
+    """Says nothing. The command line has a subclass that prints."""
+
+    verbose = False
+
+    def note(self, message: str) -> None:
+        """Something that the user should always see."""
+
+    def detail(self, message: str) -> None:
+        """A reason or a command, shown with -v."""
+
+    def relay(self, output: bytes) -> None:
+        """Another tool's output, unchanged."""
+
+    @contextmanager
+    def step(self, label: str) -> Iterator[Advance]:
+        """Work that may take long."""
+        yield lambda done, total: None
+
+    @contextmanager
+    def shared_with_children(self) -> Iterator[dict[str, str]]:
+        """Environment variables that make torchsmith's child processes report in the same way."""
+        yield {}
