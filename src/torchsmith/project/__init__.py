@@ -1,0 +1,1 @@
+"""A project's stored choices: torchsmith.toml and torchsmith.lock."""

@@ -1,0 +1,150 @@
+"""Which SDK a command uses, and why."""
+
+import os
+from pathlib import Path
+
+import msgspec
+
+from torchsmith.project.lock import LOCK_FILE, LockedSdk, LockedWheel, read_lock, record
+from torchsmith.project.settings import SETTINGS_FILE, Project
+from torchsmith.sdk.describe import describe
+from torchsmith.sdk.layout import active_layout
+from torchsmith.sdk.model import Sdk
+from torchsmith.sdk.obtain import Policy, Reference, is_archive, obtain, obtain_stored, parse_reference
+from torchsmith.sdk.spec import DEFAULT_RELEASE, SdkSpec, accepts_device, check_device
+from torchsmith.sdk.store import Archive, Expected, stored_sdks
+from torchsmith.system.errors import TorchsmithError
+from torchsmith.system.report import Reporter
+from torchsmith.system.target import Target, host_target
+
+
+class SdkRequest(msgspec.Struct, frozen=True):
+    sdk: str | None = None
+    device: str | None = None
+    target: Target | None = None
+    locked: bool = False
+    policy: Policy = Policy()
+
+
+class Choice(msgspec.Struct, frozen=True):
+    sdk: Sdk
+    origin: str
+    """Who chose it, in a few words."""
+
+
+def choose_sdk(
+    request: SdkRequest, project: Project | None, reporter: Reporter, named_by_cmake: Path | None = None
+) -> Choice:
+    """In order: --sdk, the project, LIBTORCH, the active Python environment, the store, the default release."""
+    choice = _first_choice(request, project, reporter, named_by_cmake)
+    sdk = choice.sdk
+    if request.target and sdk.target != request.target:
+        raise TorchsmithError(
+            f"the SDK in {sdk.root} ({choice.origin}) is for {sdk.target}, not for {request.target}",
+            f"Pass --sdk {sdk.version} to get that release for {request.target}.",
+        )
+    if request.device and not accepts_device(request.device, sdk.device):
+        raise TorchsmithError(
+            f"the SDK in {sdk.root} ({choice.origin}) is a {sdk.device} build, and --device asks for {request.device}",
+            f"Pass --sdk {sdk.version} to get that release for this device, or leave out --device.",
+        )
+    reporter.detail(f"SDK: {sdk.root}, chosen by {choice.origin}")
+    return choice
+
+
+def _first_choice(
+    request: SdkRequest, project: Project | None, reporter: Reporter, named_by_cmake: Path | None
+) -> Choice:
+    target = request.target or host_target()
+    own = project.settings.for_target(str(target)) if project else None
+    device = request.device or (own.device if own else None)
+    if device:
+        check_device(device)
+    if request.locked and (request.sdk or request.device or not (own and own.sdk)):
+        raise TorchsmithError(
+            f"--locked takes the SDK from {SETTINGS_FILE} and {LOCK_FILE} alone, but "
+            + ("--sdk or --device overrides them" if own and own.sdk else f"no {SETTINGS_FILE} names one"),
+            f'Choose the SDK in {SETTINGS_FILE}, as in sdk = "{DEFAULT_RELEASE}", and run `torchsmith sdk install`.',
+        )
+
+    def obtained(reference: Reference, origin: str) -> Choice:
+        return Choice(obtain(reference, target, request.policy, reporter), origin)
+
+    if request.sdk:
+        return obtained(parse_reference(request.sdk, request.device), "--sdk")
+    reporter.detail("SDK: --sdk is not given")
+    if project and own and own.sdk:
+        if request.device:
+            # A one-off build for another device leaves the lock file alone.
+            reference = parse_reference(own.sdk, None, project.folder)
+            if isinstance(reference, SdkSpec):
+                reference = msgspec.structs.replace(reference, device=request.device)
+            return obtained(reference, f"{SETTINGS_FILE} and --device")
+        reference = parse_reference(own.sdk, device, project.folder)
+        return Choice(_project_sdk(reference, own.sdk, target, request, project, reporter), SETTINGS_FILE)
+    if named_by_cmake:
+        return obtained(named_by_cmake, "the CMake project")
+    reporter.detail(f"SDK: no {SETTINGS_FILE} names one")
+    if named := os.environ.get("LIBTORCH"):
+        try:
+            return obtained(parse_reference(named, device), "LIBTORCH")
+        except TorchsmithError as error:
+            raise type(error)(f"LIBTORCH is set, but {error.cause}", error.next_step) from None
+    reporter.detail("SDK: LIBTORCH is not set")
+    return _already_here(target, device, reporter) or obtained(
+        SdkSpec(DEFAULT_RELEASE, device or "cpu"), "the default release"
+    )
+
+
+def _already_here(target: Target, device: str | None, reporter: Reporter) -> Choice | None:
+    def fits(sdk: Sdk) -> bool:
+        return sdk.target == target and (device is None or accepts_device(device, sdk.device))
+
+    if layout := active_layout():
+        if fits(sdk := describe(layout)):
+            return Choice(sdk, "the active Python environment")
+        reporter.detail(f"SDK: the active Python environment has {sdk.label} for {sdk.target}, which does not fit")
+    else:
+        reporter.detail("SDK: the active Python environment has no torch")
+    # Installing one more SDK must not change what the user's other programs are built on.
+    stored = [one.sdk for one in stored_sdks() if fits(one.sdk)]
+    stored.sort(key=lambda sdk: (sdk.debug, sdk.device != "cpu", sdk.version != DEFAULT_RELEASE, ".dev" in sdk.version))
+    if stored:
+        return Choice(stored[0], "the store")
+    reporter.detail(f"SDK: the store has none for {target}")
+    return None
+
+
+def _project_sdk(
+    reference: Reference, written: str, target: Target, request: SdkRequest, project: Project, reporter: Reporter
+) -> Sdk:
+    if not is_archive(reference):
+        if request.locked:
+            raise TorchsmithError(
+                f"--locked cannot vouch for {reference}, which is no archive",
+                f"Name a version, a URL or an archive in {SETTINGS_FILE}.",
+            )
+        return obtain(reference, target, request.policy, reporter)
+    asked = written if isinstance(reference, Path) else str(reference)
+    entry = read_lock(project.folder).entry_for(str(target))
+    if entry and entry.asked == asked and not request.policy.refresh:
+        if isinstance(reference, SdkSpec):
+            reference = SdkSpec(entry.version, check_device(entry.device), reference.variant)
+        companions = tuple(Archive(wheel.archive, wheel.sha256) for wheel in entry.nvidia)
+        expected = Expected(entry.sha256, entry.archive, companions)
+        return obtain_stored(reference, target, request.policy, reporter, expected).sdk
+    if request.locked:
+        drift = f"was written for {entry.asked}" if entry else "has no entry"
+        raise TorchsmithError(
+            f"{SETTINGS_FILE} asks for {asked} on {target}, but {LOCK_FILE} {drift}",
+            f"Run `torchsmith sdk install --target {target}` and commit {LOCK_FILE}.",
+        )
+    stored = obtain_stored(reference, target, request.policy, reporter, Expected())
+    sdk, receipt = stored.sdk, stored.receipt
+    if not request.policy.dry_run and sdk.target == target:
+        nvidia = tuple(LockedWheel(wheel.name, wheel.sha256) for wheel in receipt.companions)
+        entry = LockedSdk(
+            str(target), asked, sdk.version, sdk.device, receipt.archive.name, receipt.archive.sha256, nvidia
+        )
+        record(project.folder, entry, reporter)
+    return sdk

@@ -1,0 +1,95 @@
+"""torchsmith.toml: a project's choices. The build itself is described by CMake, or by nothing."""
+
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+
+from torchsmith.system.errors import TorchsmithError, suggest
+from torchsmith.system.files import absolute, read_text
+from torchsmith.system.target import parse_target
+
+SETTINGS_FILE = "torchsmith.toml"
+SETTINGS_FORMAT = 1
+
+T = TypeVar("T", bound=msgspec.Struct)
+
+
+class TargetSettings(msgspec.Struct, frozen=True, rename="kebab"):
+    sdk: str | None = None
+    device: str | None = None
+    compiler: str | None = None
+
+
+class CMakeSettings(msgspec.Struct, frozen=True, rename="kebab"):
+    stock_package: bool = False
+    defines: dict[str, str | bool | int] = {}
+
+
+class Settings(TargetSettings, frozen=True, rename="kebab"):
+    format: int = SETTINGS_FORMAT
+    accelerate: bool = True
+    extras: tuple[str, ...] = msgspec.field(default=(), name="with")
+    cmake: CMakeSettings = CMakeSettings()
+    targets: dict[str, TargetSettings] = {}
+
+    def for_target(self, name: str) -> TargetSettings:
+        own = self.targets.get(name, TargetSettings())
+        # A device belongs to the SDK that it stands beside.
+        device = own.device or (None if own.sdk else self.device)
+        return TargetSettings(own.sdk or self.sdk, device, own.compiler or self.compiler)
+
+
+class Project(msgspec.Struct, frozen=True):
+    folder: Path
+    settings: Settings
+
+
+def find_project(start: Path) -> Project | None:
+    """The nearest torchsmith.toml in `start` or above it."""
+    for folder in (absolute(start), *absolute(start).parents):
+        if (folder / SETTINGS_FILE).is_file():
+            settings = read_toml(folder / SETTINGS_FILE, Settings, SETTINGS_FORMAT)
+            try:
+                targets = {str(parse_target(name)): own for name, own in settings.targets.items()}
+            except TorchsmithError as error:
+                raise TorchsmithError(f"{folder / SETTINGS_FILE}: {error.cause}", error.next_step) from None
+            return Project(folder, msgspec.structs.replace(settings, targets=targets))
+    return None
+
+
+def read_toml(path: Path, kind: type[T], newest_format: int) -> T:
+    import tomllib
+
+    try:
+        table = tomllib.loads(read_text(path))
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise TorchsmithError(
+            f"{path} is not valid TOML: {error}",
+            "Mend that line. A Windows path needs single quotes, as in sdk = 'C:\\libtorch'.",
+        ) from None
+    if isinstance(table.get("format"), int) and table["format"] > newest_format:
+        raise TorchsmithError(
+            f"{path} has format {table['format']}, and this torchsmith reads up to {newest_format}",
+            "Upgrade torchsmith.",
+        )
+    _refuse_unknown_keys(table, msgspec.inspect.type_info(kind), "", path)
+    try:
+        return msgspec.convert(table, kind)
+    except msgspec.ValidationError as error:
+        raise TorchsmithError(f"{path}: {str(error).replace('`$.', '`')}", "Mend that value.") from None
+
+
+def _refuse_unknown_keys(value: Any, shape: msgspec.inspect.Type, prefix: str, path: Path) -> None:
+    if isinstance(shape, msgspec.inspect.StructType) and isinstance(value, dict):
+        fields = {field.encode_name: field.type for field in shape.fields}
+        for key, inner in value.items():
+            if key not in fields:
+                raise TorchsmithError(f"{path} has the unknown key {prefix}{key}", suggest(key, fields))
+            _refuse_unknown_keys(inner, fields[key], f"{prefix}{key}.", path)
+    elif isinstance(shape, msgspec.inspect.DictType) and isinstance(value, dict):
+        for key, inner in value.items():
+            _refuse_unknown_keys(inner, shape.value_type, f"{prefix}{key}.", path)
+    elif isinstance(shape, msgspec.inspect.VarTupleType) and isinstance(value, list):
+        for inner in value:
+            _refuse_unknown_keys(inner, shape.item_type, prefix, path)

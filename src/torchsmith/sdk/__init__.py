@@ -1,0 +1,1 @@
+"""Finds, describes and gets libtorch and NVIDIA's libraries."""
