@@ -1,0 +1,63 @@
+"""A Recipe in the words of GCC, Clang and nvcc."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from torchsmith.recipe.model import Recipe, is_system_library_dir
+from torchsmith.system.errors import TorchsmithError
+from torchsmith.toolchain.cuda import CudaToolchain
+
+KEEP_LINKED = ("-Wl,--push-state,--no-as-needed", "-Wl,--pop-state")
+# torch's headers call constexpr functions and define lambdas in device code.
+NVCC_OPTIONS = ("--expt-relaxed-constexpr", "--expt-extended-lambda")
+
+
+def compile_flags(recipe: Recipe) -> list[str]:
+    # gnu++, as CMake has it: -std=c++20 would hide declarations that a plain `g++ main.cpp` sees.
+    return [f"-std=gnu++{recipe.cxx_standard}", *recipe.compile_options, *_preprocessor_flags(recipe)]
+
+
+def nvcc_flags(recipe: Recipe, cuda: CudaToolchain) -> list[str]:
+    flags = [f"-std=c++{recipe.cxx_standard}", "-ccbin", cuda.host.argv[0], *NVCC_OPTIONS]
+    for architecture in cuda.architectures:
+        number, _, only_real = architecture.partition("-")
+        flags += [f"-gencode=arch=compute_{number},code=sm_{number}"]
+        flags += [] if only_real else [f"-gencode=arch=compute_{number},code=compute_{number}"]
+    if cuda.host.family == "clang":
+        flags += [f"-Xcompiler={option}" for option in recipe.compile_options]
+    return [*flags, *_preprocessor_flags(recipe)]
+
+
+def _preprocessor_flags(recipe: Recipe) -> list[str]:
+    includes = (word for folder in recipe.include_dirs for word in ("-isystem", str(folder)))
+    return [*(f"-D{define}" for define in recipe.defines), *includes]
+
+
+def link_flags(recipe: Recipe) -> list[str]:
+    """They work anywhere after the objects, and leave the linker's state as they found it."""
+    library_dir = recipe.sdk.library_dir
+    flags = [] if is_system_library_dir(library_dir) else [f"-L{library_dir}"]
+    kept = [f"-l{path.stem.removeprefix('lib')}" for path in recipe.kept_libraries]
+    if recipe.target.system == "linux":
+        # One word, because Meson, qmake and pkg-config all reorder or merge the words that they are given.
+        kept = [",".join([KEEP_LINKED[0], *kept, KEEP_LINKED[1].removeprefix("-Wl,")])]
+    others = [*map(str, recipe.libraries), *(f"-l{name}" for name in recipe.system_libraries)]
+    return [*flags, *kept, *others, *rpath_flags(recipe.runtime_dirs), *platform_link_flags(recipe)]
+
+
+def platform_link_flags(recipe: Recipe) -> list[str]:
+    # RPATH, unlike RUNPATH, also serves the libraries' own needs, and a stray LD_LIBRARY_PATH cannot override it.
+    # Before glibc 2.34, the std::thread in the data loaders' headers needs -pthread.
+    return ["-Wl,--disable-new-dtags", "-pthread"] if recipe.target.system == "linux" else []
+
+
+def rpath_flags(folders: Iterable[Path]) -> list[str]:
+    flags = []
+    for folder in map(str, folders):
+        if ":" in folder:
+            raise TorchsmithError(
+                f"the loader cannot search {folder}, because it takes a colon for the end of a path",
+                "Move or link the folder to a path with no colon.",
+            )
+        flags += ["-Xlinker", "-rpath", "-Xlinker", folder] if "," in folder else [f"-Wl,-rpath,{folder}"]
+    return flags

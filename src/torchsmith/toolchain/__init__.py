@@ -1,0 +1,1 @@
+"""Finds and describes compilers and build tools."""

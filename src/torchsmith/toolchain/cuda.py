@@ -1,0 +1,80 @@
+"""An nvcc and a host compiler that agree with each other and with the SDK."""
+
+import os
+import re
+import shutil
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import msgspec
+
+from torchsmith.system.errors import TorchsmithError, UsageError
+from torchsmith.system.files import read_if_present
+from torchsmith.toolchain.compiler import Compiler, describe_compiler
+
+_ARCHITECTURE_NAMES = {
+    "Maxwell": "5.0;5.2",
+    "Pascal": "6.0;6.1",
+    "Volta": "7.0",
+    "Turing": "7.5",
+    "Ampere": "8.0;8.6",
+    "Ada": "8.9",
+    "Hopper": "9.0",
+    "Blackwell": "10.0;12.0",
+}
+
+
+class CudaToolchain(msgspec.Struct, frozen=True):
+    nvcc: Path
+    version: str
+    host: Compiler
+    architectures: tuple[str, ...]
+    """As CMake spells them: 90 is machine code and PTX, 90-real machine code alone. Empty for nvcc's default."""
+
+
+def newest_host_compilers(include_dir: Path) -> dict[str, int]:
+    """The newest major version of each compiler that a toolkit accepts, from the header that enforces it."""
+    text = read_if_present(include_dir / "crt" / "host_config.h")
+    limits = {}
+    for family, macro in {"gcc": "__GNUC__", "clang": "__clang_major__", "msvc": "_MSC_VER"}.items():
+        # Only a test with an #error under it is a limit, and those for NVIDIA's own Clang are not ours.
+        guard = rf"^#\s*if(?!.*GRCO).*\b{macro} *(>=?) *(\d+).*\n\s*#\s*error"
+        if found := re.search(guard, text, re.MULTILINE):
+            limits[family] = int(found[2]) - (found[1] == ">=")
+    return limits
+
+
+def choose_host_compiler(preferred: Compiler, include_dir: Path, cuda_version: str, *, is_named: bool) -> Compiler:
+    limits = newest_host_compilers(include_dir)
+    if named := os.environ.get("CUDAHOSTCXX"):
+        if not (path := shutil.which(named)):
+            raise TorchsmithError(f"CUDAHOSTCXX names {named}, which was not found", "Mend or unset CUDAHOSTCXX.")
+        preferred, is_named = describe_compiler([path]), True
+    if preferred.major <= limits.get(preferred.family, preferred.major):
+        return preferred
+    if not is_named and (older := next(_gcc_up_to(limits.get("gcc", 0)), None)):
+        return older
+    newest = limits.get("gcc", "")
+    raise TorchsmithError(
+        f"CUDA {cuda_version} accepts {preferred.family} up to {limits[preferred.family]}, not {preferred.label}",
+        f"Install g++-{newest} and set CUDAHOSTCXX=g++-{newest}, or use a newer toolkit through CUDA_HOME.",
+    )
+
+
+def _gcc_up_to(newest: int) -> Iterator[Compiler]:
+    for major in range(newest, 6, -1):
+        if path := shutil.which(f"g++-{major}"):
+            yield describe_compiler([path])
+
+
+def choose_architectures(capabilities: Iterable[tuple[int, int]]) -> tuple[str, ...]:
+    """What TORCH_CUDA_ARCH_LIST asks for, or else the GPUs at hand."""
+    listed = os.environ.get("TORCH_CUDA_ARCH_LIST", "")
+    for name, numbers in _ARCHITECTURE_NAMES.items():
+        listed = listed.replace(name, numbers)
+    architectures = []
+    for entry in listed.replace(";", " ").split():
+        if not (found := re.fullmatch(r"(\d+)\.(\d[af]?)(\+PTX)?", entry)):
+            raise UsageError(f"TORCH_CUDA_ARCH_LIST has the entry {entry}", 'Write it as in "8.6;9.0+PTX".')
+        architectures.append(f"{found[1]}{found[2]}{'' if found[3] else '-real'}")
+    return tuple(architectures or sorted({f"{major}{minor}" for major, minor in capabilities}))
