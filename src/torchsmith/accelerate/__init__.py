@@ -1,0 +1,1 @@
+"""The fast path: torch's headers are compiled once, and every later compile reuses them."""

@@ -1,0 +1,121 @@
+"""A GCC or Clang command line, taken apart."""
+
+import re
+import shlex
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import msgspec
+
+from torchsmith.system.files import read_text
+
+CXX_SUFFIXES = (".cpp", ".cc", ".cxx", ".c++", ".cp", ".C", ".CPP")
+INCLUDE_OPTIONS = ("-iquote", "-I", "-isystem", "-idirafter")
+
+_JOINED_OR_APART = (*INCLUDE_OPTIONS, "-D", "-U", "-o", "-MF", "-MT", "-MQ", "-x", "-L", "-l", "-B", "-isysroot")
+_APART = {
+    *("-include", "-imacros", "-include-pch", "-Xlinker", "-Xclang", "-Xpreprocessor", "-Xassembler", "--sysroot"),
+    *("-target", "-arch", "--param", "-u", "-T", "-z", "-e", "-framework", "-mllvm", "-install_name", "-rpath"),
+}
+_LINK_ONLY = re.compile(
+    r"-([lLuTzes]|Wl,.*|Xlinker|shared|static.*|rdynamic|(no-)?pie|fuse-ld=.*|framework|install_name|rpath)"
+)
+_STOPS_EARLY = re.compile(r"-(E|S|M|MM|fsyntax-only|###|dump\w+|-?print-.*|-version|-help.*)")
+_MAX_RESPONSE_NESTING = 8
+
+
+class Argument(msgspec.Struct, frozen=True):
+    """An option with its value, or an input file, whose option is empty."""
+
+    option: str
+    value: str
+    words: tuple[str, ...]
+
+    @property
+    def is_link_only(self) -> bool:
+        return bool(_LINK_ONLY.fullmatch(self.option))
+
+    @property
+    def is_cxx_source(self) -> bool:
+        return not self.option and self.value.endswith(CXX_SUFFIXES)
+
+
+class CommandLine(msgspec.Struct, frozen=True):
+    arguments: tuple[Argument, ...]
+
+    @property
+    def words(self) -> list[str]:
+        return words_of(self.arguments)
+
+    def has(self, *options: str) -> bool:
+        return any(argument.option in options for argument in self.arguments)
+
+    def values(self, *options: str) -> list[str]:
+        return [argument.value for argument in self.arguments if argument.option in options]
+
+    @property
+    def inputs(self) -> list[str]:
+        return self.values("")
+
+    @property
+    def sources(self) -> list[str]:
+        if languages := self.values("-x"):
+            return self.inputs if set(languages) == {"c++"} and "-" not in self.inputs else []
+        return [argument.value for argument in self.arguments if argument.is_cxx_source]
+
+    @property
+    def stops_early(self) -> bool:
+        """Whether it makes no object and no program."""
+        return not self.inputs or any(_STOPS_EARLY.fullmatch(argument.option) for argument in self.arguments)
+
+    @property
+    def links(self) -> bool:
+        makes_header = any("header" in language for language in self.values("-x")) or any(
+            name.endswith((".h", ".hpp", ".hxx")) for name in self.inputs[:1]
+        )
+        return not (self.stops_early or self.has("-c") or makes_header)
+
+    @property
+    def depfile(self) -> Path | None:
+        if not self.has("-MD", "-MMD"):
+            return None
+        if named := self.values("-MF"):
+            return Path(named[-1])
+        return Path((self.values("-o") or [Path(self.inputs[0]).name])[-1]).with_suffix(".d")
+
+    @property
+    def flags(self) -> list[Argument]:
+        """What says how to compile, without what says which files to read and write."""
+        files = ("", "-c", "-o", "-x", "-MD", "-MMD", "-MP", "-MF", "-MT", "-MQ")
+        return [argument for argument in self.arguments if argument.option not in files and not argument.is_link_only]
+
+
+def words_of(arguments: Sequence[Argument]) -> list[str]:
+    return [word for argument in arguments for word in argument.words]
+
+
+def parse_command_line(words: Sequence[str]) -> CommandLine:
+    remaining = _with_response_files(words, _MAX_RESPONSE_NESTING)
+    arguments = []
+    for word in remaining:
+        if word in _APART or word in _JOINED_OR_APART:
+            value = next(remaining, None)
+            arguments.append(Argument(word, value or "", (word,) if value is None else (word, value)))
+        elif word.startswith(_JOINED_OR_APART):
+            option = next(option for option in _JOINED_OR_APART if word.startswith(option))
+            arguments.append(Argument(option, word.removeprefix(option), (word,)))
+        elif word.startswith("-") and word != "-":
+            arguments.append(Argument(word, "", (word,)))
+        else:
+            arguments.append(Argument("", word, (word,)))
+    return CommandLine(tuple(arguments))
+
+
+def _with_response_files(words: Sequence[str], depth: int) -> Iterator[str]:
+    for word in words:
+        try:
+            inner = shlex.split(read_text(Path(word[1:]))) if word.startswith("@") and depth else None
+        except (OSError, ValueError):
+            # The compiler has its own message for a response file that it cannot read.
+            inner = None
+        yield from [word] if inner is None else _with_response_files(inner, depth - 1)

@@ -1,0 +1,64 @@
+"""What each compiler flag means for compiled headers."""
+
+import re
+from collections.abc import Sequence
+
+from torchsmith.accelerate.command import INCLUDE_OPTIONS, Argument, words_of
+from torchsmith.toolchain.compiler import Compiler
+
+# Flags that Clang takes to mean what GCC does. An unknown flag is never assumed to be one of them.
+_SAME_IN_CLANG = re.compile(
+    r"-(D|U|I|isystem|iquote|idirafter|include|std=.*|O[0-3sg]?|g[0-3]?|ggdb\d?|gdwarf-\d|w|pipe|pthread|v"
+    r"|pedantic(-errors)?|W(?![ap],).*"
+    r"|m(arch=.*|tune=.*|cpu=.*|64|(no-)?(avx.*|s?sse.*|fma|f16c|bmi2?|popcnt|omit-leaf-frame-pointer))"
+    r"|f(no-)?(PIC|pic|PIE|pie|exceptions|rtti|omit-frame-pointer|strict-aliasing|function-sections|data-sections|plt"
+    r"|stack-protector(-strong|-all)?|stack-clash-protection|cf-protection(=.*)?|(asynchronous-)?unwind-tables"
+    r"|visibility(=.*|-inlines-hidden)|diagnostics-(color(=.*)?|show-option)|message-length=\d+|fp-contract=.*"
+    r"|(file|debug|macro)-prefix-map=.*|math-errno|trapping-math|unroll-loops|tree-vectorize|wrapv|common|(un)?signed-char"
+    r"|semantic-interposition|template-depth=\d+|sized-deallocation|aligned-new|char8_t|inline(-functions)?))"
+)
+_ONLY_DIAGNOSTICS = re.compile(
+    r"-(w|W(?![ap],).*|pedantic.*|pipe|v|f(no-)?(diagnostics-.*|color-diagnostics|message-length=.*|time-trace.*))"
+)
+# A module holds declarations and no code, so these leave it as it is. A precompiled header must match them all.
+_ONLY_CODE = re.compile(
+    r"-(g.*|f(no-)?(PIC|pic|PIE|pie|omit-frame-pointer|function-sections|data-sections|plt|lto.*|standalone-debug"
+    r"|(file|debug)-prefix-map=.*|(asynchronous-)?unwind-tables|strict-aliasing|unroll-loops|tree-vectorize))"
+)
+_HANDLED_ONE_BY_ONE = (*INCLUDE_OPTIONS, "-D", "-U", "-include", "-imacros")
+# The prelude check cannot see through these, or the build has modules or a precompiled header of its own.
+_OPAQUE = re.compile(r"-(Wp,(?!-[DU]_FORTIFY).*|Xpreprocessor|include-pch|fmodule.*|P|C|traditional.*|fpreprocessed)")
+
+
+def gcc_only_flag(flags: Sequence[Argument]) -> str | None:
+    return next((flag.words[0] for flag in flags if not _SAME_IN_CLANG.fullmatch(flag.option)), None)
+
+
+def opaque_flag(flags: Sequence[Argument]) -> str | None:
+    return next((flag.words[-1] for flag in flags if _OPAQUE.fullmatch(flag.value or flag.option)), None)
+
+
+def without_diagnostics(flags: Sequence[Argument]) -> list[Argument]:
+    return [flag for flag in flags if not _ONLY_DIAGNOSTICS.fullmatch(flag.option)]
+
+
+def dialect(flags: Sequence[Argument], compiler: Compiler) -> tuple[str, ...]:
+    """The flags that compiled headers must share with a unit, so spelled that equal meanings share one copy."""
+    kept = [flag for flag in without_diagnostics(flags) if flag.option not in _HANDLED_ONE_BY_ONE]
+    standard = [flag.option for flag in kept if flag.option.startswith("-std=")][-1:]
+    level = [flag.option for flag in kept if flag.option.startswith("-O")][-1:]
+    kept = [flag for flag in kept if not flag.option.startswith(("-std=", "-O"))]
+    if compiler.family == "clang":
+        kept = [flag for flag in kept if not _ONLY_CODE.fullmatch(flag.option)]
+        level = ["-O2"] if level in (["-O"], ["-O1"], ["-O3"]) else level
+    return (*standard, *([] if level == ["-O0"] else level), *words_of(kept))
+
+
+def stand_in_flags(flags: Sequence[Argument]) -> list[str]:
+    """What makes Clang do as GCC would with these flags. They go in front, so the user's own still win."""
+    options = [flag.option for flag in flags]
+    added = ["-Wno-unknown-warning-option", "-Wno-ignored-gch", "-Wno-error=c++11-narrowing"]
+    # By default Clang leaves out the members of std::string and torch's classes, which a debugger then cannot show.
+    if [option for option in options if option.startswith("-g")][-1:] not in ([], ["-g0"], ["-g1"]):
+        added.append("-fstandalone-debug")
+    return added

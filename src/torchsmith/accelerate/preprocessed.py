@@ -1,0 +1,90 @@
+"""Reads the output of `-E -dD`: which file each piece of text came from, and the macros that it sets."""
+
+import codecs
+import os
+import re
+from collections.abc import Iterator
+from functools import cache
+from pathlib import Path
+
+import msgspec
+
+_MARKER = re.compile(rb'\n# (\d+) "((?:[^"\\\n]|\\.)*)"([ \d]*)(?=\r?\n)')
+_MACRO = re.compile(rb"^#(define|undef) (\w+)(.*?)\s*?$", re.MULTILINE)
+_CODE = re.compile(rb"^[ \t]*[^#\s]", re.MULTILINE)
+_NO_WORDS = re.compile(rb'"(?:[^"\\\n]|\\.)*"|//.*|/\*.*?\*/')
+_WORD = re.compile(rb"\b[A-Za-z_]\w*")
+_CONDITION = re.compile(rb"^[ \t]*#[ \t]*(?:el)?if(?:n?def)?\b((?:.*\\\r?\n)*.*)", re.MULTILINE)
+_INCLUDE = re.compile(rb'(?:#[ \t]*include\w*[ \t]*|__has_include\w*[ \t]*\([ \t]*)[<"]([^<>"\n]+)[>"]')
+
+
+class Segment(msgspec.Struct, frozen=True):
+    path: str
+    """Absolute, or a name such as <built-in>."""
+    line: int
+    is_system: bool
+    text: bytes
+
+    @property
+    def is_file(self) -> bool:
+        return not self.path.startswith("<")
+
+    @property
+    def last_line(self) -> int:
+        return self.line + self.text.count(b"\n")
+
+    @property
+    def has_code(self) -> bool:
+        return bool(_CODE.search(self.text))
+
+    def macro_changes(self) -> Iterator[tuple[str, str | None]]:
+        """Each name with all that follows it, or with None for #undef."""
+        for directive, name, rest in _MACRO.findall(self.text):
+            yield name.decode(), rest.decode(errors="replace").rstrip() if directive == b"define" else None
+
+
+def split_segments(output: bytes) -> list[Segment]:
+    pieces = _MARKER.split(b"\n" + output + b"\n")
+    # GCC also flags a line of the user's as "system" where it expands a system macro, so only a file's entry counts.
+    is_system: dict[str, bool] = {}
+    segments = []
+    for line, name, flags, text in zip(pieces[1::4], pieces[2::4], pieces[3::4], pieces[4::4], strict=True):
+        path = _path_of(name)
+        segments.append(Segment(path, int(line), is_system.setdefault(path, b"3" in flags), text[1:]))
+    return segments
+
+
+@cache
+def _path_of(escaped: bytes) -> str:
+    name = os.fsdecode(codecs.escape_decode(escaped)[0])
+    if name.startswith("<"):
+        return name
+    # Only realpath is right for /lib/gcc/12/../../include where /lib is a link, but it is slow for thousands of files.
+    folder, file = os.path.split(name)
+    return os.path.join(real_folder(folder), file)  # noqa: PTH118
+
+
+@cache
+def real_folder(folder: str) -> str:
+    return os.path.realpath(folder)
+
+
+def words_in(text: bytes) -> set[str]:
+    return {word.decode() for word in set(_WORD.findall(_NO_WORDS.sub(b" ", text)))}
+
+
+def conditions_in(source: bytes) -> bytes:
+    """The text of the #if lines, which the preprocessor's output no longer has."""
+    return b"\n".join(_CONDITION.findall(source))
+
+
+def includes_in(source: bytes) -> set[str]:
+    return {name.decode(errors="replace") for name in _INCLUDE.findall(source)}
+
+
+def read_source(path: str) -> bytes:
+    """Empty for a name that a #line directive made up."""
+    try:
+        return Path(path).read_bytes()
+    except OSError:
+        return b""

@@ -1,0 +1,137 @@
+"""What an umbrella header reads: its files, the names that a macro would change, and the macros that it leaves."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+import msgspec
+
+from torchsmith.accelerate.preprocessed import conditions_in, includes_in, read_source, split_segments, words_in
+from torchsmith.system.files import digest, stamp
+from torchsmith.system.home import cache_folder, load_record, locked, save_record
+from torchsmith.system.process import capture
+from torchsmith.system.report import Reporter
+from torchsmith.toolchain.compiler import Compiler
+
+
+class HeaderSetup(msgspec.Struct, frozen=True):
+    """All that decides what the compiled headers hold. Units with an equal setup share them."""
+
+    compiler: Compiler
+    umbrella: str
+    dialect: tuple[str, ...]
+    include_dirs: tuple[tuple[str, str], ...]
+    """Each with its option."""
+    macros: tuple[str, ...]
+    """As -D and -U flags."""
+    surroundings: str
+    """A digest of what else the compiler takes in: include variables, and this CPU for -march=native."""
+
+    @property
+    def flags(self) -> list[str]:
+        return [*self.dialect, *self.macros, *(word for pair in self.include_dirs for word in pair)]
+
+    @property
+    def key(self) -> str:
+        return digest(self.compiler.fingerprint, self.umbrella, self.flags, self.surroundings)
+
+
+class Survey(msgspec.Struct, frozen=True):
+    # Long lists are kept as one string with a line for each item, because every compile loads this record.
+    file_lines: str
+    files_stamp: str
+    torch_words: str
+    other_words: str
+    """The names that the headers outside torch read: the standard library's, mostly."""
+    include_names: str
+    macros: dict[str, str]
+    torch_macros: str
+    errors: str
+
+    @property
+    def files(self) -> list[str]:
+        return self.file_lines.splitlines()
+
+    @property
+    def is_current(self) -> bool:
+        return stamp(self.files) == self.files_stamp
+
+    def reads(self, names: Iterable[str]) -> set[str]:
+        wanted = set(names)
+        return _among(wanted, self.torch_words) | _among(wanted, self.other_words)
+
+    def reads_outside_torch(self, names: Iterable[str]) -> set[str]:
+        return _among(set(names), self.other_words)
+
+    def includes_from(self, folder: str) -> bool:
+        """Whether `folder`, on the include path, has a file that these headers ask for."""
+        try:
+            entries = {path.name for path in Path(folder).iterdir()}
+        except OSError:
+            return False
+        names = (name for name in self.include_names.splitlines() if name.partition("/")[0] in entries)
+        return any(Path(folder, name).is_file() for name in names)
+
+
+def _among(names: set[str], lines: str) -> set[str]:
+    return names.intersection(lines.splitlines()) if len(names) > 20 else {n for n in names if f"\n{n}\n" in lines}
+
+
+def survey_of(setup: HeaderSetup, torch: tuple[str, ...], reporter: Reporter, *, recheck: bool) -> Survey:
+    """With `recheck`, a survey whose files have changed, or that had errors, is made again."""
+    path = cache_folder("surveys") / f"{setup.key}.json"
+
+    def stored() -> Survey | None:
+        survey = load_record(path, Survey)
+        return survey if survey and (not recheck or (survey.is_current and not survey.errors)) else None
+
+    if survey := stored():
+        return survey
+    with locked(path, f"another compile that reads {setup.umbrella}", reporter):
+        if survey := stored():
+            return survey
+        with reporter.step(f"Reading {setup.umbrella}"):
+            survey = _make_survey(setup, torch)
+        save_record(path, survey)
+        return survey
+
+
+def _make_survey(setup: HeaderSetup, torch: tuple[str, ...]) -> Survey:
+    argv = [*setup.compiler.argv, *setup.flags, "-w", "-E", "-dD", "-x", "c++", "-"]
+    outcome = capture(argv, stdin=f"#include <{setup.umbrella}>\n".encode())
+    segments = [segment for segment in split_segments(outcome.stdout) if segment.is_file]
+    files = [path for path in dict.fromkeys(segment.path for segment in segments) if Path(path).is_file()]
+    files_stamp = stamp(files)
+    # Indexed by whether the file is torch's.
+    texts: tuple[list[bytes], list[bytes]] = ([], [])
+    macros: dict[str, str] = {}
+    torch_macros = set()
+    for segment in segments:
+        is_torch = segment.path.startswith(torch)
+        texts[is_torch].append(segment.text)
+        for name, definition in segment.macro_changes():
+            if definition is None:
+                macros.pop(name, None)
+            else:
+                macros[name] = definition
+            if is_torch:
+                torch_macros.add(name)
+    include_names = {setup.umbrella}
+    for path in files:
+        source = read_source(path)
+        texts[path.startswith(torch)].append(conditions_in(source))
+        include_names |= includes_in(source)
+    other_words, torch_words = (words_in(b"\n".join(pieces)) for pieces in texts)
+    return Survey(
+        file_lines="\n".join(files),
+        files_stamp=files_stamp,
+        torch_words=_lines(torch_words - other_words),
+        other_words=_lines(other_words),
+        include_names="\n".join(sorted(include_names)),
+        macros=macros,
+        torch_macros=_lines(torch_macros & macros.keys()),
+        errors=outcome.messages if outcome.status else "",
+    )
+
+
+def _lines(words: set[str]) -> str:
+    return "\n".join(["", *sorted(words), ""])
