@@ -1,0 +1,60 @@
+#!/usr/bin/env python3
+"""Works in a fresh clone with nothing but Python 3.11 or newer: it sets up .venv by itself.
+
+python3 dev.py run examples/train.cpp    any torchsmith command but `test`
+python3 dev.py test [PYTEST ARG...]      the checks and all tests
+python3 dev.py quick                     the checks and the tests that need no SDK
+python3 dev.py benchmark [ARG...]        see docs/benchmark.md
+"""
+
+import hashlib
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent
+VENV = ROOT / ".venv"
+SCRIPTS = VENV / ("Scripts" if os.name == "nt" else "bin")
+CHECKS = (["ruff", "check", "."], ["ruff", "format", "--check", "."], ["mypy"], ["lint-imports"])
+
+
+def set_up(requirement: str) -> None:
+    """Installs again only when pyproject.toml has changed."""
+    if sys.version_info < (3, 11):  # noqa: UP036 (this file is what an older Python gets to see)
+        sys.exit("torchsmith needs Python 3.11 or newer.")
+    wanted = hashlib.sha256((ROOT / "pyproject.toml").read_bytes() + requirement.encode()).hexdigest()
+    done = VENV / f"installed-{wanted[:16]}"
+    if not done.exists():
+        print(f"Setting up {VENV}", file=sys.stderr)
+        if subprocess.call([sys.executable, "-m", "venv", VENV]):
+            sys.exit("Python could not make a virtual environment. On Debian and Ubuntu: apt install python3-venv")
+        install = [SCRIPTS / "python", "-m", "pip", "install", "--quiet", "--editable", requirement]
+        outcome = subprocess.run(install, cwd=ROOT, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
+        if outcome.returncode:
+            sys.exit(outcome.stdout.decode(errors="replace"))
+        done.touch()
+    # pip compiles an ordinary install, but not an editable one, and PYTHONDONTWRITEBYTECODE may be set.
+    subprocess.call([SCRIPTS / "python", "-m", "compileall", "-q", "-x", "templates", ROOT / "src"])
+
+
+def main(arguments: list[str]) -> int:
+    task, *rest = arguments or ["--help"]
+    if task not in ("test", "quick", "benchmark"):
+        set_up(".")
+        return subprocess.call([SCRIPTS / "torchsmith", task, *rest])
+    set_up(".[dev]")
+    if task == "benchmark":
+        return subprocess.call([SCRIPTS / "python", "-m", "benchmarks", *rest], cwd=ROOT)
+    tests = ["pytest", *(["tests/unit"] if task == "quick" else []), *rest]
+    for tool, *words in (*CHECKS, tests):
+        if status := subprocess.call([SCRIPTS / tool, *words], cwd=ROOT):
+            return status
+    return 0
+
+
+if __name__ == "__main__":
+    try:
+        sys.exit(main(sys.argv[1:]))
+    except KeyboardInterrupt:
+        sys.exit(130)

@@ -1,0 +1,3 @@
+from torchsmith.cli.main import main
+
+main()

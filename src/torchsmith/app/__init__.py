@@ -1,0 +1,1 @@
+"""Builds, runs and tests the user's programs."""

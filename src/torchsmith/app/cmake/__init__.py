@@ -1,0 +1,1 @@
+"""Configures, builds and tests an ordinary CMake project, with no file of it changed."""

@@ -1,0 +1,76 @@
+"""Asks CMake which programs a project has."""
+
+import re
+from pathlib import Path
+
+import msgspec
+
+from torchsmith.system.errors import TorchsmithError, UsageError, suggest
+
+QUERY = Path(".cmake/api/v1/query/client-torchsmith/codemodel-v2")
+_REPLY = Path(".cmake/api/v1/reply")
+
+
+class Program(msgspec.Struct, frozen=True):
+    name: str
+    path: Path
+    is_named_as_project: bool
+
+
+class _Link(msgspec.Struct, rename="camel"):
+    json_file: str
+
+
+class _Index(msgspec.Struct):
+    reply: dict[str, msgspec.Raw]
+
+
+class _Named(msgspec.Struct):
+    name: str
+
+
+class _Configuration(msgspec.Struct):
+    projects: list[_Named]
+    targets: list[_Link]
+
+
+class _Codemodel(msgspec.Struct):
+    configurations: list[_Configuration]
+
+
+class _Artifact(msgspec.Struct):
+    path: str
+
+
+class _Target(_Named):
+    type: str
+    artifacts: list[_Artifact] = []
+
+
+def read_programs(build_folder: Path) -> list[Program]:
+    reply = build_folder / _REPLY
+    index = msgspec.json.decode(max(reply.glob("index-*.json")).read_bytes(), type=_Index)
+    link = msgspec.json.decode(index.reply["client-torchsmith"], type=dict[str, _Link])[QUERY.name]
+    model = msgspec.json.decode((reply / link.json_file).read_bytes(), type=_Codemodel).configurations[0]
+    targets = (msgspec.json.decode((reply / one.json_file).read_bytes(), type=_Target) for one in model.targets)
+    return [
+        Program(target.name, build_folder / target.artifacts[0].path, target.name == model.projects[0].name)
+        for target in targets
+        if target.type == "EXECUTABLE"
+    ]
+
+
+def choose_program(programs: list[Program], name: str | None) -> Program:
+    """Without a name: the only program, the one named as the project, or the only one that is no test."""
+    if not programs:
+        raise TorchsmithError("the project has no program to run", "Use `torchsmith build` or `torchsmith test`.")
+    if name:
+        if chosen := [program for program in programs if name in (program.name, program.path.stem)]:
+            return chosen[0]
+        raise UsageError(f"the project has no program {name}", suggest(name, (program.name for program in programs)))
+    not_tests = [program for program in programs if not re.search(r"(?i:(^|[^a-z])tests?|tests?$)", program.name)]
+    for candidates in (programs, [program for program in programs if program.is_named_as_project], not_tests):
+        if len(candidates) == 1:
+            return candidates[0]
+    names = ", ".join(sorted(program.name for program in programs))
+    raise UsageError(f"the project has several programs: {names}", "Choose one with --bin NAME.")

@@ -1,0 +1,94 @@
+"""Plans a CMake project's build, and brings its build folder up to date."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import msgspec
+
+from torchsmith.app.cmake import inputs
+from torchsmith.app.cmake.file_api import QUERY
+from torchsmith.app.cmake.source_tree import has_cuda_sources
+from torchsmith.app.folders import OWN_FILES, build_folder, check_is_ours
+from torchsmith.app.runner import BuildPlan, ninja_command, run_tool, write_files
+from torchsmith.app.setup import BuildOptions, Setup, with_cuda
+from torchsmith.export.cmake_package import cmake_package
+from torchsmith.export.quoting import cmake_list, refuse
+from torchsmith.system.errors import BuildFailedError, TorchsmithError
+from torchsmith.system.files import absolute, digest, read_if_present, write_if_changed
+from torchsmith.system.process import Command
+from torchsmith.system.report import Reporter
+from torchsmith.toolchain.bundled import build_tool
+from torchsmith.toolchain.cuda import CudaToolchain
+
+
+class ProjectPlan(msgspec.Struct, frozen=True):
+    source: Path
+    build: BuildPlan
+    configuration: str
+    """A digest of everything that CMake is told."""
+    jobs: int | None
+
+
+def plan_project(
+    source: Path, output: Path | None, setup: Setup, options: BuildOptions, reporter: Reporter
+) -> ProjectPlan:
+    refuse(str(source), ";", "CMake")
+    setup, cuda = _with_cuda_if_used(source, setup, reporter)
+    stock = options.stock_package or setup.settings.cmake.stock_package
+    stored = {name: _cmake_value(value) for name, value in setup.settings.cmake.defines.items()}
+    defines = [*(f"{name}={value}" for name, value in stored.items()), *options.defines]
+    defines = [f"-D{define}" if "=" in define else f"-D{define}=ON" for define in defines]
+    choices = (setup.identity, stock, defines, inputs.cache_variables(setup, options, cuda, Path()))
+    folder = absolute(output) if output else build_folder(source, inputs.build_type(options) or "default", *choices)
+    check_is_ours(folder)
+    own = folder / OWN_FILES
+    files = {own / "hooks.cmake": inputs.hooks(setup), folder / QUERY: ""}
+    if not stock:
+        files |= {own / name: text for name, text in cmake_package(setup.recipe).items()}
+    variables = inputs.cache_variables(setup, options, cuda, _stock_package_dir(setup) if stock else own)
+    variables["CMAKE_PROJECT_TOP_LEVEL_INCLUDES"] = cmake_list([own / "hooks.cmake"])
+    files[own / "cache.cmake"] = inputs.initial_cache(variables)
+    configure = (str(build_tool("cmake")), "--fresh", "-GNinja", "-Wno-deprecated", f"-S{source}", f"-B{folder}")
+    commands = (Command((*configure, f"-C{own / 'cache.cmake'}", *defines)), ninja_command(folder, options.jobs))
+    return ProjectPlan(source, BuildPlan(folder, files, commands), digest(str(source), choices), options.jobs)
+
+
+def configure(plan: ProjectPlan, reporter: Reporter) -> None:
+    """Starts from an empty cache if the choices have changed. Ninja notices edits to the project's own files."""
+    folder = plan.build.folder
+    done = folder / OWN_FILES / "configured"
+    write_files(plan.build)
+    failure = BuildFailedError(f"CMake could not configure {plan.source}", "-v shows all of CMake's output.")
+    if read_if_present(done) == plan.configuration and (folder / "build.ninja").is_file():
+        run_tool(ninja_command(folder, plan.jobs, ["build.ninja"]), "Configuring", failure, reporter)
+        return
+    done.unlink(missing_ok=True)
+    run_tool(plan.build.commands[0], "Configuring", failure, reporter)
+    write_if_changed(done, plan.configuration)
+
+
+def build_project(plan: ProjectPlan, targets: Sequence[str], reporter: Reporter) -> None:
+    failure = BuildFailedError(f"could not build {plan.source.name}")
+    run_tool(ninja_command(plan.build.folder, plan.jobs, targets), f"Building {plan.source.name}", failure, reporter)
+
+
+def _cmake_value(value: str | bool | int) -> str:
+    return ("ON" if value else "OFF") if isinstance(value, bool) else str(value)
+
+
+def _stock_package_dir(setup: Setup) -> Path:
+    sdk = setup.recipe.sdk
+    if sdk.stock_package_dir is None:
+        raise TorchsmithError(f"the SDK in {sdk.root} has no TorchConfig.cmake", "Leave out --stock-package.")
+    return sdk.stock_package_dir
+
+
+def _with_cuda_if_used(source: Path, setup: Setup, reporter: Reporter) -> tuple[Setup, CudaToolchain | None]:
+    if not any(extra.name == "cuda" for extra in setup.recipe.extras) or not has_cuda_sources(source):
+        return setup, None
+    try:
+        return with_cuda(setup)
+    except TorchsmithError as error:
+        # The project may not build its .cu files at all, so only CMake can say whether this matters.
+        reporter.note(f"{error.cause}. {error.next_step}")
+        return setup, None

@@ -1,0 +1,57 @@
+"""What can be told from a project's files before CMake has run."""
+
+import os
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+from torchsmith.sdk.layout import find_layout
+from torchsmith.system.errors import TorchsmithError
+from torchsmith.system.files import absolute, read_text
+
+_SDK_VARIABLES = ("Torch_DIR", "Torch_ROOT", "CMAKE_PREFIX_PATH")
+_ASSIGNMENT = re.compile(
+    rf"^\s*(?:set\s*\(|list\s*\(\s*(?:APP|PREP)END)\s*(?:{'|'.join(_SDK_VARIABLES)})\s([^)]*)", re.I | re.M
+)
+_OWN_FOLDER = re.compile(r"\$\{(CMAKE_(CURRENT_)?SOURCE_DIR|CMAKE_CURRENT_LIST_DIR|PROJECT_SOURCE_DIR)\}")
+_OTHER_BUILDS = {
+    "Makefile": "Run `make CXX=torchsmith-c++` there.",
+    "meson.build": "Run `CXX=torchsmith-c++ meson setup build` there.",
+    "*.pro": "Use `torchsmith flags --format qmake`.",
+    "*.cpp": "For loose files, name them, as in `torchsmith run main.cpp`.",
+}
+
+
+def check_is_cmake_project(folder: Path) -> None:
+    if not (folder / "CMakeLists.txt").is_file():
+        hints = (hint for pattern, hint in _OTHER_BUILDS.items() if any(folder.glob(pattern)))
+        raise TorchsmithError(
+            f"{folder} has no CMakeLists.txt",
+            next(hints, "Name source files or a CMake project, or start one with `torchsmith new`."),
+        )
+
+
+def sdk_named_by(folder: Path, defines: Iterable[str]) -> Path | None:
+    """The libtorch that a -D option or the top CMakeLists.txt points at, if it is on this machine."""
+    paths = []
+    for name, _, value in (define.partition("=") for define in defines):
+        paths += [absolute(entry) for entry in value.split(";") if entry and name.partition(":")[0] in _SDK_VARIABLES]
+    for arguments in _ASSIGNMENT.findall(read_text(folder / "CMakeLists.txt")):
+        text = _OWN_FOLDER.sub(lambda _: ".", arguments)
+        text = re.sub(r"\$ENV\{(\w+)\}", lambda found: os.environ.get(found[1], "$"), text)
+        words = (quoted or bare for quoted, bare in re.findall(r'"([^"]*)"|(\S+)', text))
+        paths += [folder / entry for word in words for entry in word.split(";") if entry and "$" not in entry]
+    # A prefix such as /usr is there for other packages, and is no choice of a libtorch that happens to be in it.
+    return next(
+        (path for path in paths if path.parts[1:] not in (("usr",), ("usr", "local")) and find_layout(path)), None
+    )
+
+
+def has_cuda_sources(folder: Path) -> bool:
+    for _, folders, files in os.walk(folder):
+        if "CMakeCache.txt" in files or "pyvenv.cfg" in files:
+            folders.clear()
+        elif any(name.endswith(".cu") for name in files):
+            return True
+        folders[:] = [name for name in folders if not name.startswith(".") and name != "libtorch"]
+    return False

@@ -1,0 +1,89 @@
+"""Runs a project's tests through CTest, and picks single cases out of GoogleTest programs."""
+
+import mmap
+import re
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+import msgspec
+
+from torchsmith.system.errors import TorchsmithError, suggest
+from torchsmith.system.process import Command, capture
+from torchsmith.toolchain.bundled import build_tool
+
+
+class _Test(msgspec.Struct):
+    name: str
+    command: list[str] = []
+
+
+class _Listing(msgspec.Struct):
+    tests: list[_Test]
+
+
+def matches(name: str, pattern: str) -> bool:
+    """GoogleTest's syntax (`A.*:B.*-*.Slow`), except that a part with no wildcard matches anywhere in the name."""
+
+    def any_part(parts: str) -> bool:
+        return any(fnmatchcase(name, p) if re.search(r"[*?]", p) else p in name for p in parts.split(":") if p)
+
+    # CTest's names often have a hyphen of their own.
+    if any_part(pattern):
+        return True
+    wanted, _, unwanted = pattern.partition("-")
+    return bool(unwanted and re.search(r"^$|[*?.]", wanted)) and any_part(wanted or "*") and not any_part(unwanted)
+
+
+def plan_tests(build_folder: Path, programs: Sequence[Path], pattern: str | None) -> list[Command]:
+    ctest = (str(build_tool("ctest")), "--test-dir", str(build_folder))
+    listing = capture([*ctest, "--show-only=json-v1"])
+    if listing.status:
+        raise TorchsmithError(f"CTest could not list the tests:\n{listing.messages.strip()}", "Mend what it names.")
+    tests = msgspec.json.decode(listing.stdout, type=_Listing).tests
+    unregistered = [] if tests else list(filter(_is_googletest, programs))
+    if not tests and not unregistered:
+        raise TorchsmithError("the project has no tests", "Add enable_testing() and add_test() to its CMakeLists.txt.")
+    run = (*ctest, "--output-on-failure")
+    if pattern is None:
+        return [Command(run)] if tests else [Command((str(path),)) for path in unregistered]
+
+    def by_number(numbers: list[int]) -> tuple[str, ...]:
+        return (*run, "--tests-information", ",".join(map(str, [0, 0, 0, *numbers])))
+
+    whole = [number for number, test in enumerate(tests, 1) if matches(test.name, pattern)]
+    commands = [Command(by_number(whole))] if whole else []
+    known = [test.name for test in tests]
+    # One CTest test may be a whole GoogleTest program, whose cases CTest does not know.
+    suites = {
+        by_number([number]): Path(test.command[0])
+        for number, test in enumerate(tests, 1)
+        if number not in whole and test.command and not any("--gtest_filter" in word for word in test.command)
+    }
+    suites |= {(str(path),): path for path in unregistered}
+    for argv, program in suites.items():
+        cases = _cases_of(program) if _is_googletest(program) else []
+        known += cases
+        if chosen := [case for case in cases if matches(case, pattern)]:
+            commands.append(Command(argv, {"GTEST_FILTER": ":".join(chosen)}))
+    if not commands:
+        raise TorchsmithError(f"no test matches {pattern}", suggest(pattern, known[:200]))
+    return commands
+
+
+def _is_googletest(program: Path) -> bool:
+    if not program.is_file() or not program.stat().st_size:
+        return False
+    with program.open("rb") as stream, mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as data:
+        return data.find(b"MakeAndRegisterTestInfo") >= 0 or data.find(b"GTEST_SHARD_INDEX") >= 0
+
+
+def _cases_of(program: Path) -> list[str]:
+    cases, suite = [], ""
+    for line in capture([program, "--gtest_list_tests"], {"GTEST_FILTER": "*"}).text.splitlines():
+        name = line.partition("#")[0].strip()
+        if not line.startswith(" "):
+            suite = name if name.endswith(".") else ""
+        elif suite:
+            cases.append(suite + name)
+    return cases

@@ -1,0 +1,45 @@
+"""Where builds are kept: in the cache, one folder for each configuration, never beside the sources."""
+
+import re
+import shutil
+from pathlib import Path
+
+from torchsmith.system.errors import TorchsmithError
+from torchsmith.system.files import absolute, digest
+from torchsmith.system.home import cache_folder
+
+OWN_FILES = "torchsmith-files"
+"""The folder that marks a CMake build folder as torchsmith's."""
+
+
+def builds_of(folder: Path) -> Path:
+    return cache_folder("builds") / f"{_plain(folder.name)}-{digest(str(folder.resolve()))[:8]}"
+
+
+def build_folder(source_folder: Path, name: str, *configuration: object) -> Path:
+    return builds_of(source_folder) / f"{_plain(name)}-{digest(*configuration)[:8]}"
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"[^A-Za-z0-9_]", "_", name)[:24]
+
+
+def check_is_ours(folder: Path) -> None:
+    if folder.exists() and not (folder / OWN_FILES).is_dir() and (folder.is_file() or any(folder.iterdir())):
+        raise TorchsmithError(
+            f"{folder} exists, and is not a build folder that torchsmith made", "Name a new or empty folder with -o."
+        )
+
+
+def clean(folder: Path, output: Path | None, *, dry_run: bool) -> list[Path]:
+    """Removes the builds of a project, or of the loose sources in a folder. Returns what went."""
+    if not folder.exists():
+        raise TorchsmithError(f"{folder} does not exist", "Name the folder that holds the project or the sources.")
+    doomed = [builds_of(absolute(folder if folder.is_dir() else folder.parent))]
+    if output:
+        check_is_ours(output)
+        doomed = [absolute(output)]
+    doomed = [path for path in doomed if path.is_dir()]
+    for path in [] if dry_run else doomed:
+        shutil.rmtree(path)
+    return doomed

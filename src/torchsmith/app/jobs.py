@@ -1,0 +1,82 @@
+"""`build`, `run` and `test`, for loose sources and for projects alike."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import msgspec
+
+from torchsmith.app import loose
+from torchsmith.app.cmake.file_api import choose_program, read_programs
+from torchsmith.app.cmake.project import build_project, configure, plan_project
+from torchsmith.app.cmake.source_tree import check_is_cmake_project, sdk_named_by
+from torchsmith.app.runner import BuildPlan
+from torchsmith.app.setup import BuildOptions, Setup, set_up
+from torchsmith.system.errors import BuildFailedError, UsageError
+from torchsmith.system.files import absolute, digest
+from torchsmith.system.home import cache_folder, locked
+from torchsmith.system.process import call
+from torchsmith.system.report import Reporter
+
+
+class Built(msgspec.Struct, frozen=True):
+    setup: Setup
+    plan: BuildPlan
+    programs: dict[str, Path]
+    """Empty after a dry run of a project."""
+    is_project: bool
+
+
+def build(
+    paths: Sequence[Path],
+    options: BuildOptions,
+    reporter: Reporter,
+    *,
+    output: Path | None = None,
+    program: str | None = None,
+    to_run: bool = False,
+) -> Built:
+    """With `program` or `to_run`, a project builds one program and what that needs."""
+    if len(paths) == 1 and paths[0].name == "CMakeLists.txt":
+        paths = [paths[0].parent]
+    if not paths or (len(paths) == 1 and paths[0].is_dir()):
+        folder = absolute(paths[0] if paths else Path())
+        return _build_project(folder, options, reporter, output, program, only_one=to_run or program is not None)
+    if program or options.stock_package:
+        raise UsageError("--bin and --stock-package are for a CMake project", "Leave them out for loose files.")
+    sources = loose.check_sources(paths)
+    setup = set_up(sources[0].parent, options, reporter)
+    plan = loose.plan_loose(sources, setup, options)
+    result = loose.check_output(output, plan.program) if output else plan.program
+    if not options.sdk.policy.dry_run:
+        loose.build_loose(plan, reporter)
+        loose.deliver(plan.program, result)
+    return Built(setup, plan.build, {plan.program.stem: result}, is_project=False)
+
+
+def _build_project(
+    folder: Path, options: BuildOptions, reporter: Reporter, output: Path | None, name: str | None, *, only_one: bool
+) -> Built:
+    check_is_cmake_project(folder)
+    setup = set_up(folder, options, reporter, sdk_named_by(folder, options.defines))
+    plan = plan_project(folder, output, setup, options, reporter)
+    if options.sdk.policy.dry_run:
+        return Built(setup, plan.build, {}, is_project=True)
+    with locked(cache_folder("locks") / digest(str(plan.build.folder)), "another build in this folder", reporter):
+        configure(plan, reporter)
+        programs = read_programs(plan.build.folder)
+        if only_one:
+            programs = [choose_program(programs, name)]
+        build_project(plan, [programs[0].name] if only_one else [], reporter)
+    return Built(setup, plan.build, {one.name: one.path for one in programs if one.path.exists()}, is_project=True)
+
+
+def test(folder: Path, options: BuildOptions, reporter: Reporter, *, output: Path | None, pattern: str | None) -> Built:
+    from torchsmith.app.cmake.testing import plan_tests
+
+    built = _build_project(absolute(folder), options, reporter, output, None, only_one=False)
+    if not options.sdk.policy.dry_run:
+        commands = plan_tests(built.plan.folder, list(built.programs.values()), pattern)
+        # A list, so that every command runs even after one has failed.
+        if any([call(command) for command in commands]):  # noqa: C419
+            raise BuildFailedError("some tests failed")
+    return built

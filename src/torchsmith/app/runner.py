@@ -1,0 +1,59 @@
+"""Carries out a build plan, and shows the tools' messages without Ninja's and CMake's chatter."""
+
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+import msgspec
+
+from torchsmith.system.errors import BuildFailedError
+from torchsmith.system.files import write_if_changed
+from torchsmith.system.process import Command, started, usable_cores
+from torchsmith.system.report import Reporter
+from torchsmith.toolchain.bundled import build_tool
+
+_STATUS = "torchsmith-status"
+_STATUS_LINE = re.compile(rf"{_STATUS} (\d+) (\d+) (.*)".encode())
+_FAILED_LINE = re.compile(rb"(?:\x1b\[\d+m)?FAILED: ")
+_CHATTER = (b"ninja: Entering", b"ninja: no work", b"ninja: build stopped", b"ninja explain:", b"-- ")
+
+
+class BuildPlan(msgspec.Struct, frozen=True):
+    folder: Path
+    files: dict[Path, str]
+    commands: tuple[Command, ...]
+
+
+def ninja_command(folder: Path, jobs: int | None, targets: Sequence[str] = ()) -> Command:
+    # Ninja's own default is two more than the cores, and a plain compile of torch.h takes over a gigabyte.
+    argv = (str(build_tool("ninja")), "-C", str(folder), f"-j{jobs or usable_cores()}", *targets)
+    return Command(argv, {"NINJA_STATUS": f"{_STATUS} %f %t "})
+
+
+def write_files(plan: BuildPlan) -> None:
+    for path, text in plan.files.items():
+        write_if_changed(path, text)
+
+
+def run_tool(command: Command, label: str, failure: BuildFailedError, reporter: Reporter) -> None:
+    reporter.detail(str(command))
+    with (
+        reporter.shared_with_children() as shared,
+        reporter.step(label) as advance,
+        started(Command(command.argv, {**command.environment, **shared})) as tool,
+    ):
+        lines: Iterable[bytes] = tool.stdout or ()
+        follows_failure = False
+        for line in lines:
+            # After FAILED, Ninja repeats the whole command.
+            is_chatter = follows_failure or line.startswith(_CHATTER)
+            follows_failure = bool(_FAILED_LINE.match(line))
+            if status := _STATUS_LINE.match(line):
+                advance(int(status[1]), int(status[2]))
+                reporter.detail(status[3].decode(errors="replace").strip())
+            elif is_chatter or follows_failure:
+                reporter.detail(line.decode(errors="replace").rstrip())
+            else:
+                reporter.relay(line)
+    if tool.returncode:
+        raise failure

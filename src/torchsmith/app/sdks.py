@@ -1,0 +1,74 @@
+"""`sdk install`, `sdk show` and `sdk remove`."""
+
+from pathlib import Path
+
+import msgspec
+
+from torchsmith.project.choice import Choice, SdkRequest, choose_sdk
+from torchsmith.project.settings import find_project
+from torchsmith.sdk import store
+from torchsmith.sdk.model import Sdk
+from torchsmith.sdk.obtain import Policy, check_sha256, is_archive, obtain_stored, parse_reference
+from torchsmith.sdk.spec import CHANNELS, DEFAULT_RELEASE, SdkSpec, check_device, parse_spec
+from torchsmith.system.errors import NotAnSdkError, TorchsmithError, UsageError, WouldInstall
+from torchsmith.system.files import absolute
+from torchsmith.system.report import Reporter
+from torchsmith.system.target import Target, host_target
+
+
+def install(request: SdkRequest, sha256: str | None, reporter: Reporter) -> Sdk:
+    """Without a SPEC it installs the project's choice, and keeps the lock file, or else the default release."""
+    project = find_project(Path())
+    target = request.target or host_target()
+    if request.locked or (not request.sdk and project and project.settings.for_target(str(target)).sdk):
+        return choose_sdk(request, project, reporter).sdk
+    reference = parse_reference(request.sdk or DEFAULT_RELEASE, request.device and check_device(request.device))
+    if isinstance(reference, Path) and not is_archive(reference):
+        if reference.exists():
+            raise UsageError(f"{reference} is no archive, and needs no install", "Use it where it is, with --sdk.")
+        raise NotAnSdkError(
+            f"{request.sdk} is neither a file nor a version",
+            f"A SPEC is {DEFAULT_RELEASE}, {DEFAULT_RELEASE}+cu130, latest or nightly.",
+        )
+    policy = msgspec.structs.replace(request.policy, refresh=True)
+    return obtain_stored(reference, target, policy, reporter, store.Expected(sha256 and check_sha256(sha256))).sdk
+
+
+def show(request: SdkRequest, reporter: Reporter) -> Choice:
+    """Never downloads. An archive on this machine is unpacked into the store, since its facts are in its files."""
+    is_local = request.sdk is not None and isinstance(parse_reference(request.sdk), Path)
+    policy = Policy(offline=False, dry_run=False) if is_local else Policy(offline=True, dry_run=True)
+    try:
+        return choose_sdk(msgspec.structs.replace(request, policy=policy), find_project(Path()), reporter)
+    except WouldInstall as missing:
+        raise TorchsmithError(
+            f"{missing.wanted} is not installed", f"Run `torchsmith sdk install {request.sdk or ''}".strip() + "`."
+        ) from None
+
+
+def find_to_remove(text: str, device: str | None, target: Target | None) -> Path:
+    """`text` is a SPEC, or the name or path of a folder in the store."""
+    for folder in store.store_folder().glob("[!.]*"):
+        if text == folder.name or absolute(text).is_relative_to(folder):
+            return folder
+    stored = store.stored_sdks()
+    spec = parse_spec(text, device)
+    matches = [
+        one for one in stored if spec and _is_meant(one, spec, target, any_device="+" not in text and not device)
+    ]
+    if len(matches) > 1 and target is None:
+        matches = [one for one in matches if one.sdk.target == host_target()] or matches
+    if len(matches) == 1:
+        return matches[0].folder
+    if matches:
+        names = ", ".join(one.folder.name for one in matches)
+        raise UsageError(f"{text} could mean any of {names}", "Name one of them.")
+    names = ", ".join(one.folder.name for one in stored) or "nothing"
+    raise TorchsmithError(f"the store has no {text}", f"It holds {names}. SDKs elsewhere are never removed.")
+
+
+def _is_meant(one: store.StoredSdk, spec: SdkSpec, target: Target | None, *, any_device: bool) -> bool:
+    spec = msgspec.structs.replace(spec, device=one.sdk.device) if any_device else spec
+    if target not in (None, one.sdk.target):
+        return False
+    return store.find_by_spec(spec, one.sdk.target) == one if spec.version in CHANNELS else spec.accepts(one.sdk)

@@ -1,0 +1,112 @@
+"""What every build starts from: the project's settings, an SDK, a toolchain, and the Recipe that they give."""
+
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+
+from torchsmith.project.choice import SdkRequest, choose_sdk
+from torchsmith.project.settings import SETTINGS_FILE, Settings, find_project
+from torchsmith.recipe.model import Recipe, make_recipe
+from torchsmith.sdk.gpu import find_gpus
+from torchsmith.sdk.model import Sdk
+from torchsmith.sdk.nvidia import NvidiaLibrary, require_nvidia
+from torchsmith.system.errors import TorchsmithError
+from torchsmith.system.report import Reporter
+from torchsmith.system.target import host_target
+from torchsmith.toolchain.choice import Toolchain, choose_toolchain
+from torchsmith.toolchain.cuda import CudaToolchain, choose_architectures, choose_host_compiler
+
+
+class BuildOptions(msgspec.Struct, frozen=True):
+    sdk: SdkRequest = SdkRequest()
+    compiler: str | None = None
+    accelerate: bool = True
+    extras: tuple[str, ...] = ()
+    release: bool = False
+    debug_info: bool = False
+    defines: tuple[str, ...] = ()
+    include_dirs: tuple[Path, ...] = ()
+    library_dirs: tuple[Path, ...] = ()
+    libraries: tuple[str, ...] = ()
+    flags: tuple[str, ...] = ()
+    """Further flags for the compiler, such as -Wall or -fopenmp."""
+    stock_package: bool = False
+    jobs: int | None = None
+
+
+class Setup(msgspec.Struct, frozen=True):
+    settings: Settings
+    toolchain: Toolchain
+    recipe: Recipe
+
+    @property
+    def identity(self) -> tuple[object, ...]:
+        """Builds with another identity never share a folder."""
+        toolchain, sdk = self.toolchain, self.recipe.sdk
+        stand_in = toolchain.stand_in.fingerprint if toolchain.stand_in else None
+        return str(sdk.root), sdk.fingerprint, toolchain.compiler.fingerprint, stand_in, toolchain.accelerate
+
+    def wrapper(self, *, is_existing_project: bool) -> list[str]:
+        """The words that go before a compiler command to put it on the fast path."""
+        if not self.toolchain.accelerate:
+            return list(self.toolchain.launcher)
+        mode = "named" if self.toolchain.stand_in is None else "project" if is_existing_project else "sources"
+        return [sys.executable, "-P", "-m", "torchsmith.cli.compiler", f"--torchsmith={mode}", *self.toolchain.launcher]
+
+
+def set_up(folder: Path, options: BuildOptions, reporter: Reporter, named_by_cmake: Path | None = None) -> Setup:
+    """The compiler comes first, so that its absence is known before a long download."""
+    project = find_project(folder)
+    settings = project.settings if project else Settings()
+    target = options.sdk.target or host_target()
+    named = {"--compiler": options.compiler, SETTINGS_FILE: settings.for_target(str(target)).compiler}
+    toolchain = choose_toolchain(named, reporter, accelerate=options.accelerate and settings.accelerate)
+    if options.sdk.target and toolchain.compiler.target != target:
+        raise TorchsmithError(
+            f"{toolchain.compiler.argv[0]} builds for {toolchain.compiler.target}, not for {target}",
+            f"Name a compiler for {target} with --compiler.",
+        )
+    choice = choose_sdk(options.sdk, project, reporter, named_by_cmake)
+    recipe = make_recipe(choice.sdk, toolchain.compiler, find_extras((*settings.extras, *options.extras), choice.sdk))
+    path = "" if toolchain.accelerate else ", plain path"
+    reporter.note(f"libtorch {choice.sdk.label} (from {choice.origin}), {toolchain.label}{path}")
+    return Setup(settings, toolchain, recipe)
+
+
+def recipe_for_export(folder: Path, options: BuildOptions, reporter: Reporter) -> Recipe:
+    """Needs no compiler, so it works for any target."""
+    project = find_project(folder)
+    sdk = choose_sdk(options.sdk, project, reporter).sdk
+    named = {"--compiler": options.compiler}
+    compiler = choose_toolchain(named, reporter, accelerate=False).compiler if options.compiler else None
+    return make_recipe(
+        sdk, compiler, find_extras((*(project.settings.extras if project else ()), *options.extras), sdk)
+    )
+
+
+def find_extras(wishes: tuple[str, ...], sdk: Sdk) -> list[NvidiaLibrary]:
+    """The libraries that --with names, and CUDA's runtime wherever they or the SDK include its headers."""
+    extras = {library.name: library for library in (require_nvidia(wish, sdk) for wish in wishes)}
+    if "cuda" not in extras and (extras or "cuda" in sdk.devices):
+        # A program that never includes CUDA's headers builds without it.
+        with suppress(TorchsmithError):
+            extras["cuda"] = require_nvidia("cuda", sdk)
+    return list(extras.values())
+
+
+def with_cuda(setup: Setup) -> tuple[Setup, CudaToolchain]:
+    """For a build with .cu files."""
+    recipe, toolchain = setup.recipe, setup.toolchain
+    others = [extra for extra in recipe.extras if extra.name != "cuda"]
+    cuda = next((extra for extra in recipe.extras if extra.name == "cuda"), None) or require_nvidia("cuda", recipe.sdk)
+    if cuda.nvcc is None or cuda.include_dir is None:
+        raise TorchsmithError(
+            f".cu files need nvcc, and the only CUDA {cuda.major}.x that was found, in {cuda.root}, has none",
+            f"Install a CUDA {cuda.major}.x toolkit, then set CUDA_HOME or pass --with cuda=FOLDER.",
+        )
+    host = choose_host_compiler(toolchain.compiler, cuda.include_dir, cuda.version, is_named=toolchain.is_named)
+    architectures = choose_architectures(gpu.capability for gpu in find_gpus())
+    recipe = make_recipe(recipe.sdk, toolchain.compiler, [*others, cuda])
+    return Setup(setup.settings, toolchain, recipe), CudaToolchain(cuda.nvcc, cuda.version, host, architectures)

@@ -1,0 +1,134 @@
+"""run, build, test, clean and new."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from torchsmith.cli import options
+from torchsmith.cli.console import Console
+from torchsmith.cli.options import PATH
+
+if TYPE_CHECKING:
+    from torchsmith.app.jobs import Built
+
+_paths = click.argument("paths", nargs=-1, type=PATH, metavar="[SOURCE... | DIR]")
+_folder = click.argument("folder", type=PATH, default=".", metavar="[DIR]")
+_program = click.option("--bin", "program", metavar="NAME", help="One of a project's programs.")
+_build_folder = click.option("-o", "output", type=PATH, metavar="DIR", help="The build folder, if not the cache's.")
+
+
+class _WithProgramArguments(click.Command):
+    """Keeps what follows `--` apart from the sources."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        split = args.index("--") if "--" in args else len(args)
+        arguments = tuple(args[split + 1 :])
+        rest = super().parse_args(ctx, args[:split])
+        ctx.params["arguments"] = arguments
+        return rest
+
+    def collect_usage_pieces(self, ctx: click.Context) -> list[str]:
+        return [*super().collect_usage_pieces(ctx), "[-- ARG...]"]
+
+
+@click.command(cls=_WithProgramArguments, epilog="Example: torchsmith run main.cpp --release -- --epochs 3")
+@_paths
+@_program
+@options.building
+def run(paths: tuple[Path, ...], program: str | None, arguments: tuple[str, ...], **given: Any) -> int:
+    """Build what changed, then run it."""
+    from torchsmith.app import jobs
+    from torchsmith.system.process import Command, hand_over
+
+    console = options.console_of(given)
+    built = jobs.build(paths, options.build_options(given), console, program=program, to_run=True)
+    commands = [Command((str(path), *arguments)) for path in built.programs.values()]
+    if given["dry_run"]:
+        _show_plan(built, console)
+        console.result("".join(f"{command}\n" for command in commands))
+        return 0
+    return hand_over(commands[0])
+
+
+@click.command(epilog="Example: torchsmith build main.cpp model.cpp -o train")
+@_paths
+@click.option("-o", "output", type=PATH, metavar="PATH", help="Where the program goes, or a project's build folder.")
+@_program
+@options.building
+@options.as_json
+def build(paths: tuple[Path, ...], output: Path | None, program: str | None, as_json: bool, **given: Any) -> None:
+    """Build what changed, and print where the programs are."""
+    from torchsmith.app import jobs
+
+    console = options.console_of(given)
+    built = jobs.build(paths, options.build_options(given), console, output=output, program=program)
+    sdk, folder = built.setup.recipe.sdk, built.plan.folder
+    if as_json:
+        console.json(
+            sdk={"version": sdk.version, "device": sdk.device, "root": sdk.root},
+            compiler=built.setup.toolchain.label,
+            build_dir=folder,
+            compile_commands=folder / "compile_commands.json" if built.is_project else None,
+            programs=built.programs,
+            commands=[command.argv for command in built.plan.commands],
+        )
+    elif given["dry_run"]:
+        _show_plan(built, console)
+    else:
+        if built.is_project:
+            console.note(f"the build folder, with compile_commands.json, is {folder}")
+        console.result("".join(f"{path}\n" for path in built.programs.values()))
+
+
+@click.command(epilog="Example: torchsmith test --filter 'Model.*'")
+@_folder
+@click.option("--filter", "pattern", metavar="PATTERN", help="Only the CTest tests or GoogleTest cases that match.")
+@_build_folder
+@options.building
+def test(folder: Path, pattern: str | None, output: Path | None, **given: Any) -> None:
+    """Build a CMake project and run its tests."""
+    from torchsmith.app import jobs
+
+    console = options.console_of(given)
+    built = jobs.test(folder, options.build_options(given), console, output=output, pattern=pattern)
+    if given["dry_run"]:
+        _show_plan(built, console)
+
+
+@click.command(epilog="Example: torchsmith clean")
+@_folder
+@_build_folder
+@options.dry_run
+def clean(folder: Path, output: Path | None, dry_run: bool) -> None:
+    """Remove the builds of a project, or of the sources in a folder."""
+    from torchsmith.app import folders
+
+    removed = folders.clean(folder, output, dry_run=dry_run)
+    Console().note(f"{'would remove' if dry_run else 'removed'} {removed[0]}" if removed else "nothing to remove")
+
+
+@click.command(epilog="Example: torchsmith new classifier --template infer")
+@click.argument("folder", type=PATH, metavar="DIR")
+@click.option("--template", default="train", metavar="NAME", help="train (the default), infer, extension or cuda.")
+@options.together(options.sdk, options.device, options.dry_run)
+def new(folder: Path, template: str, sdk: str | None, device: str | None, dry_run: bool) -> None:
+    """Start a CMake project."""
+    from torchsmith.app.new import plan_new
+    from torchsmith.system.files import write_if_changed
+    from torchsmith.system.process import join_words
+
+    console = Console()
+    files = plan_new(folder, template, sdk, device)
+    if dry_run:
+        console.result("".join(f"write {path}\n" for path in files))
+        return
+    for path, text in files.items():
+        write_if_changed(path, text)
+    console.note(f"made {folder}. Next: {join_words(['torchsmith', 'test', str(folder)])}")
+
+
+def _show_plan(built: "Built", console: Console) -> None:
+    for path, text in built.plan.files.items():
+        console.result(f"write {path}\n" + "".join(f"  {line}\n" for line in text.splitlines()))
+    console.result("".join(f"{command}\n" for command in built.plan.commands))

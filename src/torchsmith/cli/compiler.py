@@ -1,0 +1,47 @@
+"""`torchsmith-c++`: the fast path as a compiler, and as a launcher in front of one.
+
+This starts once for each file of a build, so it imports little, and no click.
+"""
+
+import os
+import shutil
+import sys
+from pathlib import Path
+
+from torchsmith.accelerate.command import CXX_SUFFIXES
+from torchsmith.accelerate.driver import Driver
+from torchsmith.cli.console import Console, run_to_exit
+from torchsmith.toolchain.choice import is_launcher, toolchain_of
+
+# torchsmith's own builds say with this whether the compiler was named, and whether the code is a project's.
+_MODE_OPTION = "--torchsmith="
+
+
+def main() -> None:
+    run_to_exit(lambda: _execute(sys.argv[1:]))
+
+
+def _execute(words: list[str]) -> int:
+    console = Console()
+    accelerate = os.environ.get("TORCHSMITH_ACCELERATE") != "0"
+    mode = words.pop(0).removeprefix(_MODE_OPTION) if words and words[0].startswith(_MODE_OPTION) else None
+    if mode or (words and _is_program(words[0])):
+        count = next((index for index, word in enumerate(words) if not is_launcher(word)), 0) + 1
+        # c++ is what CMake picks when nobody names a compiler.
+        is_named = mode == "named" if mode else Path(words[count - 1]).name != "c++"
+        toolchain, words = toolchain_of(words[:count], accelerate=accelerate, is_named=is_named), words[count:]
+    else:
+        from torchsmith.app.as_compiler import complete_command
+
+        toolchain, words = complete_command(words, console, accelerate=accelerate)
+    return Driver(toolchain, console, console.colour, is_existing_project=mode != "sources").execute(words)
+
+
+def _is_program(word: str) -> bool:
+    """On a Windows drive or a network share, sources and objects are executable too."""
+    is_input = word.endswith((*CXX_SUFFIXES, ".c", ".o", ".a")) or ".so" in Path(word).suffixes
+    return not is_input and not word.startswith(("-", "@")) and shutil.which(word) is not None
+
+
+if __name__ == "__main__":
+    main()

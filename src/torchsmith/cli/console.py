@@ -1,0 +1,176 @@
+"""Prints what operations report: messages and progress to standard error, results to standard output."""
+
+import json
+import os
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, NoReturn
+
+from torchsmith.system.errors import TorchsmithError
+from torchsmith.system.home import home
+from torchsmith.system.report import Advance, Reporter
+
+if TYPE_CHECKING:
+    from torchsmith.cli.progress import ProgressLine
+
+JSON_SCHEMA = 1
+# Quick commands never show a progress line, and never pay for importing rich.
+_PROGRESS_DELAY_SECONDS = 0.5
+
+
+class Console(Reporter):
+    def __init__(self, *, verbose: bool = False) -> None:
+        self.verbose = verbose or os.environ.get("TORCHSMITH_VERBOSE") == "1"
+        self.is_terminal = sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
+        forced = os.environ.get("CLICOLOR_FORCE", "0") != "0"
+        self.colour = (self.is_terminal or forced) and not os.environ.get("NO_COLOR")
+        self._steps: list[tuple[str, list[int | None]]] = []
+        self._children_steps: Path | None = None
+        self._line: ProgressLine | None = None
+        self._printing = threading.RLock()
+
+    def note(self, message: str) -> None:
+        self.relay(f"torchsmith: {message}\n".encode(sys.stderr.encoding, "backslashreplace"))
+
+    def detail(self, message: str) -> None:
+        if self.verbose:
+            self.relay(f"  {message}\n".encode(sys.stderr.encoding, "backslashreplace"))
+
+    def relay(self, output: bytes) -> None:
+        with self._printing:
+            if self._line:
+                self._line.clear()
+            sys.stderr.flush()
+            sys.stderr.buffer.write(output)
+            sys.stderr.buffer.flush()
+
+    def error(self, error: TorchsmithError) -> None:
+        self.note(("\x1b[1;31merror:\x1b[0m " if self.colour else "error: ") + error.cause)
+        if error.next_step:
+            self.relay(f"  {error.next_step}\n".encode(sys.stderr.encoding, "backslashreplace"))
+
+    def result(self, text: str) -> None:
+        sys.stdout.buffer.write(
+            text.encode(sys.stdout.encoding, "surrogateescape" if os.name == "posix" else "replace")
+        )
+        sys.stdout.flush()
+
+    def json(self, **fields: object) -> None:
+        self.result(json_text(**fields))
+
+    @contextmanager
+    def step(self, label: str) -> Iterator[Advance]:
+        amounts: list[int | None] = [None, None]
+
+        def advance(done: int, total: int | None) -> None:
+            amounts[:] = done, total
+
+        self._steps.append((label, amounts))
+        try:
+            with self._told_to_parent(label), self._shown():
+                yield advance
+        finally:
+            self._steps.pop()
+
+    @contextmanager
+    def shared_with_children(self) -> Iterator[dict[str, str]]:
+        shared = {"TORCHSMITH_HOME": str(home()), "TORCHSMITH_VERBOSE": str(int(self.verbose))}
+        # Ninja strips colours from its commands' output unless this is set.
+        shared["CLICOLOR_FORCE"] = str(int(self.colour))
+        if not self.is_terminal:
+            yield shared
+            return
+        import tempfile
+
+        with tempfile.TemporaryDirectory(prefix="torchsmith-", ignore_cleanup_errors=True) as folder:
+            self._children_steps = Path(folder)
+            try:
+                yield {**shared, "TORCHSMITH_STEPS": folder}
+            finally:
+                self._children_steps = None
+
+    @contextmanager
+    def _told_to_parent(self, label: str) -> Iterator[None]:
+        """Ninja holds a command's output back until it ends, so a long step reaches the parent through a file."""
+        folder = os.environ.get("TORCHSMITH_STEPS")
+        if not folder or label.startswith("Waiting") or not Path(folder).is_dir():
+            yield
+            return
+        path = Path(folder, f"{os.getpid()}-{len(self._steps)}")
+        path.write_text(label, encoding="utf-8")
+        try:
+            yield
+        finally:
+            path.unlink(missing_ok=True)
+
+    @contextmanager
+    def _shown(self) -> Iterator[None]:
+        if not self.is_terminal or len(self._steps) > 1:
+            yield
+            return
+        finished = threading.Event()
+        painter = threading.Thread(target=self._paint, args=[finished])
+        painter.start()
+        try:
+            yield
+        finally:
+            finished.set()
+            painter.join()
+
+    def _paint(self, finished: threading.Event) -> None:
+        if finished.wait(_PROGRESS_DELAY_SECONDS):
+            return
+        from torchsmith.cli.progress import ProgressLine
+
+        self._line = ProgressLine(_PROGRESS_DELAY_SECONDS)
+        while not finished.wait(0.1):
+            label, (done, total) = self._steps[-1]
+            with suppress(OSError):
+                labels = self._children_steps.iterdir() if self._children_steps else ()
+                label = next((path.read_text(encoding="utf-8") for path in labels), "") or label
+            with self._printing:
+                self._line.draw(label, done, total)
+        with self._printing:
+            self._line.clear()
+            self._line = None
+
+
+def json_text(**fields: object) -> str:
+    """ASCII only, so that it survives any console's code page."""
+    return json.dumps({"schema": JSON_SCHEMA, **fields}, indent=2, default=str) + "\n"
+
+
+def run_to_exit(work: Callable[[], int | None]) -> NoReturn:
+    """The one place where errors become messages and exit statuses."""
+    import signal
+
+    # An exception, so that child processes are ended and drafts removed on the way out.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        sys.exit(work() or 0)
+    except KeyboardInterrupt:
+        sys.exit(128 + signal.SIGINT)
+    except BrokenPipeError:
+        os._exit(1)
+    except OSError as problem:
+        error = _explained(problem)
+    except TorchsmithError as problem:
+        error = problem
+    Console().error(error)
+    sys.exit(error.exit_status)
+
+
+def _explained(problem: OSError) -> TorchsmithError:
+    import errno
+
+    next_step = "Check that path and its permissions."
+    if problem.errno in (errno.ENOSPC, errno.EDQUOT):
+        next_step = "Free some space, or set TORCHSMITH_HOME to a folder on a larger disk."
+    elif str(problem.filename).startswith(str(home())) or home().is_relative_to(str(problem.filename)):
+        next_step = "Set TORCHSMITH_HOME to a folder that you can write to."
+    return TorchsmithError(
+        ": ".join(map(str, filter(None, [problem.filename, problem.strerror or problem]))), next_step
+    )

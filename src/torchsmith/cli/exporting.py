@@ -1,0 +1,47 @@
+"""flags."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from torchsmith.cli import options
+from torchsmith.system.errors import UsageError
+
+_FILE_NAMES = {"shell": "torch.flags", "json": "torch.json", "pkg-config": "torch.pc", "qmake": "torch.pri"}
+
+
+@click.command(epilog="Example: g++ main.cpp $(torchsmith flags)")
+@click.option("--cflags", is_flag=True, help="Only the flags for compiling.")
+@click.option("--libs", is_flag=True, help="Only the flags for linking.")
+@click.option("--format", "form", type=click.Choice([*_FILE_NAMES, "cmake"]), default="shell", help="Default: shell.")
+@click.option("-o", "output", type=options.PATH, metavar="PATH", help="Write a file, or the CMake package's folder.")
+@options.choosing
+@options.as_json
+def flags(cflags: bool, libs: bool, form: str, output: Path | None, as_json: bool, **given: Any) -> None:
+    """Print how to compile and link with libtorch, for any build tool."""
+    from torchsmith.app.setup import recipe_for_export
+    from torchsmith.cli.console import json_text
+    from torchsmith.export import formats
+    from torchsmith.export.cmake_package import cmake_package
+    from torchsmith.system.files import write_if_changed
+
+    form = "json" if as_json else form
+    if (cflags or libs) and form not in ("shell", "json"):
+        raise UsageError(f"the {form} format always holds both kinds of flags", "Leave out --cflags and --libs.")
+    console = options.console_of(given)
+    recipe = recipe_for_export(Path(), options.build_options(given), console)
+    renderers = {
+        "shell": lambda: formats.shell(recipe, cflags=cflags or not libs, libs=libs or not cflags),
+        "json": lambda: json_text(**formats.as_json(recipe)),
+        "pkg-config": lambda: formats.pkg_config(recipe),
+        "qmake": lambda: formats.qmake(recipe),
+    }
+    files = cmake_package(recipe) if form == "cmake" else {_FILE_NAMES[form]: renderers[form]()}
+    if output is None:
+        console.result(next(iter(files.values())))
+    elif output.is_dir() or (form == "cmake" and output.suffix != ".cmake"):
+        for name, text in files.items():
+            write_if_changed(output / name, text)
+    else:
+        write_if_changed(output, next(iter(files.values())))

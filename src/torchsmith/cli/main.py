@@ -1,0 +1,36 @@
+"""The `torchsmith` command."""
+
+import click
+
+from torchsmith.cli import building, exporting, sdks
+from torchsmith.cli.console import Console, run_to_exit
+from torchsmith.system.errors import WouldInstall
+
+
+@click.group(
+    commands=[building.run, building.build, building.test, building.new, building.clean, sdks.sdk, exporting.flags],
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+    epilog="Start with: torchsmith run main.cpp",
+)
+@click.version_option(package_name="torchsmith")
+def torchsmith() -> None:
+    """Gets libtorch, and builds and runs C++ programs on it."""
+
+
+def main() -> None:
+    run_to_exit(_dispatch)
+
+
+def _dispatch() -> int | None:
+    try:
+        status: int | None = torchsmith.main(prog_name="torchsmith", standalone_mode=False)
+    except click.ClickException as error:
+        error.show()
+        return error.exit_code
+    except click.Abort:
+        raise KeyboardInterrupt from None
+    except WouldInstall as plan:
+        sources = "".join(f"  try {source}\n" for source in plan.sources)
+        Console().result(f"install {plan.wanted}\n{sources}")
+        return 0
+    return status

@@ -1,0 +1,93 @@
+"""The options that several commands share, and the values that they become."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import click
+
+from torchsmith.cli.console import Console
+
+if TYPE_CHECKING:
+    from torchsmith.app.setup import BuildOptions
+    from torchsmith.project.choice import SdkRequest
+
+F = TypeVar("F", bound=Callable[..., Any])
+Given = dict[str, Any]
+PATH = click.Path(path_type=Path, readable=False)
+
+
+def together(*decorators: Callable[[F], F]) -> Callable[[F], F]:
+    def apply(function: F) -> F:
+        for decorator in reversed(decorators):
+            function = decorator(function)
+        return function
+
+    return apply
+
+
+verbose = click.option("-v", "--verbose", is_flag=True, help="Say why each choice was made, and show the commands.")
+as_json = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+dry_run = click.option("--dry-run", is_flag=True, help="Show what would be done, and do nothing.")
+target = click.option("--target", metavar="NAME", help="The platform, such as linux-aarch64. Default: this machine.")
+device = click.option("--device", metavar="NAME", help="cpu, cuda, one build such as cu130, or auto for this GPU.")
+offline = click.option("--offline", is_flag=True, envvar="TORCHSMITH_OFFLINE", help="Never use the network.")
+locked = click.option("--locked", is_flag=True, help="Take the SDK from torchsmith.lock, and refuse any drift.")
+sdk = click.option("--sdk", metavar="PATH|SPEC", help="A version such as 2.13.0, or a folder, archive or URL.")
+compiler = click.option("--compiler", metavar="PATH", help="Use this compiler, and not the bundled Clang.")
+extras = click.option(
+    "--with", "extras", multiple=True, metavar="NAME[=DIR]", help="Add cuda, cudnn, nccl or tensorrt."
+)
+
+choosing = together(sdk, device, target, compiler, extras, locked, offline, verbose)
+building = together(
+    click.option("--release", is_flag=True, help="Optimise, and define NDEBUG."),
+    click.option("-g", "debug_info", is_flag=True, help="Add debug information."),
+    click.option(
+        "-D", "defines", multiple=True, metavar="NAME[=VALUE]", help="A macro, or a project's CMake variable."
+    ),
+    click.option("-I", "include_dirs", multiple=True, type=PATH, metavar="DIR", help="Search DIR for headers."),
+    click.option("-L", "library_dirs", multiple=True, type=PATH, metavar="DIR", help="Search DIR for libraries."),
+    click.option("-l", "libraries", multiple=True, metavar="NAME", help="Link a library."),
+    click.option("-std", "flag_std", multiple=True, metavar="STANDARD", help="As in -std=c++23."),
+    click.option(
+        "-f", "flag_f", multiple=True, metavar="FLAG", help="As in -fopenmp. -W, -O and -m are passed on too."
+    ),
+    *(click.option(f"-{letter}", f"flag_{letter.lower()}", multiple=True, hidden=True) for letter in "WOm"),
+    click.option("-j", "--jobs", type=click.IntRange(min=1), help="Compiles at once. Default: one for each core."),
+    click.option("--no-accelerate", is_flag=True, help="Build the plain way, with no compiled headers."),
+    click.option("--stock-package", is_flag=True, help="Let find_package(Torch) load the SDK's own package."),
+    choosing,
+    dry_run,
+)
+
+
+def console_of(given: Given) -> Console:
+    return Console(verbose=given.get("verbose", False))
+
+
+def sdk_request(given: Given, *, refresh: bool = False) -> "SdkRequest":
+    from torchsmith.project.choice import SdkRequest
+    from torchsmith.sdk.obtain import Policy
+    from torchsmith.system.target import parse_target
+
+    return SdkRequest(
+        sdk=given.get("sdk"),
+        device=given.get("device"),
+        target=parse_target(given["target"]) if given.get("target") else None,
+        locked=given.get("locked", False),
+        policy=Policy(given.get("offline", False), given.get("dry_run", False), refresh),
+    )
+
+
+def build_options(given: Given) -> "BuildOptions":
+    from torchsmith.app.setup import BuildOptions
+
+    prefixes = {"flag_std": "-std=", "flag_o": "-O", "flag_m": "-m", "flag_f": "-f", "flag_w": "-W"}
+    same_name = ("compiler", "extras", "release", "debug_info", "defines", "include_dirs", "library_dirs", "libraries")
+    return BuildOptions(
+        sdk=sdk_request(given),
+        accelerate=not given.get("no_accelerate"),
+        flags=tuple(prefix + value for name, prefix in prefixes.items() for value in given.get(name, ())),
+        **{name: given[name] for name in (*same_name, "stock_package", "jobs") if name in given},
+    )

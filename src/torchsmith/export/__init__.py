@@ -1,0 +1,1 @@
+"""Renders a Recipe for other build tools."""

@@ -1,0 +1,124 @@
+"""A Recipe as the package that `find_package(Torch)` loads. It searches the machine for nothing."""
+
+import re
+from pathlib import Path
+
+from torchsmith.export.quoting import cmake_list, cmake_text, shell_words
+from torchsmith.recipe import gnu
+from torchsmith.recipe.model import Recipe
+from torchsmith.sdk.describe import loaded_file
+
+_HEADER = "# Written by torchsmith for libtorch {label}. Changes to this file are lost.\n"
+
+_VERSION_CHECK = """\
+set(PACKAGE_VERSION {version})
+set(PACKAGE_VERSION_COMPATIBLE FALSE)
+if(NOT PACKAGE_VERSION VERSION_LESS "${{PACKAGE_FIND_VERSION}}")
+  set(PACKAGE_VERSION_COMPATIBLE TRUE)
+endif()
+if(PACKAGE_VERSION VERSION_EQUAL "${{PACKAGE_FIND_VERSION}}")
+  set(PACKAGE_VERSION_EXACT TRUE)
+endif()
+"""
+
+# The stock package always enables CUDA. Projects with .cu files rely on that, and all others suffer from it.
+_ENABLE_CUDA = """\
+if(NOT CMAKE_CUDA_COMPILER_LOADED)
+  file(GLOB_RECURSE _torch_cuda_sources "${PROJECT_SOURCE_DIR}/*.cu")
+  list(FILTER _torch_cuda_sources EXCLUDE REGEX "/(CMakeFiles|site-packages)/")
+  if(_torch_cuda_sources)
+    include(CheckLanguage)
+    check_language(CUDA)
+    if(CMAKE_CUDA_COMPILER)
+      enable_language(CUDA)
+    endif()
+  endif()
+endif()
+"""
+
+
+def cmake_package(recipe: Recipe) -> dict[str, str]:
+    """The package's files by name."""
+    header = _HEADER.format(label=recipe.sdk.label)
+    release = ".".join(re.findall(r"\d+", recipe.sdk.version)[:3])
+    has_cuda = "cuda" in recipe.sdk.devices
+    parts = [header, _variables(recipe), _ENABLE_CUDA if has_cuda else "", "if(TARGET torch)\n  return()\nendif()\n"]
+    return {
+        "TorchConfig.cmake": "\n".join([*filter(None, parts), *_targets(recipe)]),
+        "TorchConfigVersion.cmake": header + _VERSION_CHECK.format(version=cmake_text(release)),
+    }
+
+
+def _variables(recipe: Recipe) -> str:
+    sdk = recipe.sdk
+    cuda_targets = ["c10_cuda", "torch::cudart"] if "c10_cuda" in sdk.libraries else []
+    variables = {
+        "TORCH_FOUND": "TRUE",
+        "TORCH_INSTALL_PREFIX": cmake_list([sdk.root]),
+        "TORCH_INCLUDE_DIRS": cmake_list(sdk.include_dirs),
+        "TORCH_LIBRARIES": cmake_list(["torch", "torch_library", "c10", *cuda_targets]),
+        "TORCH_CUDA_LIBRARIES": cmake_list(cuda_targets),
+        "TORCH_LIBRARY": cmake_list([sdk.libraries["torch"]]),
+        "TORCH_CXX_FLAGS": cmake_text(f"-D{recipe.abi_define}" if recipe.abi_define else ""),
+        "Caffe2_MAIN_LIBS": "torch_library",
+        "CAFFE2_INCLUDE_DIRS": cmake_list(sdk.include_dirs[:1]),
+        "CAFFE2_USE_CUDA": "ON" if cuda_targets else "OFF",
+    }
+    return "".join(f"set({name} {value})\n" for name, value in variables.items())
+
+
+def _target(name: str, kind: str, **properties: str) -> str:
+    lines = "".join(f"  {key} {value}\n" for key, value in properties.items() if value != '""')
+    return f"add_library({name} {kind} IMPORTED)\nset_target_properties({name} PROPERTIES\n{lines})\n"
+
+
+def _targets(recipe: Recipe) -> list[str]:
+    """Each library brings those after it and the common settings, so that linking any one of them works."""
+    targets = [_settings_target(recipe)]
+    below = "torch::settings"
+    for name, path in reversed(recipe.sdk.libraries.items()):
+        if path in recipe.kept_libraries:
+            keeps = cmake_list([_kept(path, recipe), below])
+            below = f"{name}_library"
+            targets.append(_target(below, "INTERFACE", INTERFACE_LINK_LIBRARIES=keeps))
+        targets.append(
+            _target(
+                name,
+                "SHARED",
+                IMPORTED_LOCATION=cmake_list([loaded_file(path)]),
+                IMPORTED_IMPLIB=cmake_list([path] if path.suffix == ".lib" else []),
+                INTERFACE_LINK_LIBRARIES=below,
+            )
+        )
+        below = below if path in recipe.kept_libraries else name
+    # Projects read this to learn the standard, since the stock package does not pass it on.
+    targets.append(f"set_target_properties(torch PROPERTIES CXX_STANDARD {recipe.cxx_standard})\n")
+    if "c10_cuda" in recipe.sdk.libraries:
+        targets.append(_target("torch::cudart", "INTERFACE", INTERFACE_LINK_LIBRARIES="torch::settings"))
+    return targets
+
+
+def _settings_target(recipe: Recipe) -> str:
+    options = [f"$<$<COMPILE_LANGUAGE:CXX>:{option}>" for option in recipe.compile_options]
+    if "cuda" in recipe.sdk.devices:
+        options += [f"$<$<COMPILE_LANGUAGE:CUDA>:{option}>" for option in gnu.NVCC_OPTIONS]
+    # CMake itself gives torch's folder an rpath, and takes that out again when it installs.
+    other_dirs = [folder for folder in recipe.runtime_dirs if folder != recipe.sdk.library_dir]
+    link_words = shell_words([*gnu.rpath_flags(other_dirs), *gnu.platform_link_flags(recipe)])
+    others = [path for path in recipe.libraries if path not in recipe.sdk.libraries.values()]
+    return _target(
+        "torch::settings",
+        "INTERFACE",
+        INTERFACE_INCLUDE_DIRECTORIES=cmake_list(recipe.include_dirs),
+        INTERFACE_COMPILE_DEFINITIONS=cmake_list(recipe.defines),
+        INTERFACE_COMPILE_FEATURES=f"cxx_std_{recipe.cxx_standard}",
+        INTERFACE_COMPILE_OPTIONS=cmake_text(";".join(options)),
+        INTERFACE_LINK_LIBRARIES=cmake_list([*others, *recipe.system_libraries, *filter(None, [link_words])]),
+    )
+
+
+def _kept(library: Path, recipe: Recipe) -> str | Path:
+    """One item, which CMake passes on as it is, and so cannot reorder."""
+    if recipe.target.system != "linux":
+        return library
+    return shell_words([gnu.KEEP_LINKED[0], library.as_posix(), gnu.KEEP_LINKED[1]])
