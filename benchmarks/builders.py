@@ -1,0 +1,86 @@
+"""The ways to build that are compared. Each gets a folder of its own, with the same sources, SDK and flags."""
+
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from torchsmith.sdk.model import Sdk
+from torchsmith.toolchain.bundled import build_tool
+
+Commands = list[list[str | Path]]
+
+_CMAKE_LISTS = """\
+cmake_minimum_required(VERSION 3.18)
+project(program CXX)
+find_package(Torch REQUIRED)
+add_executable(program {sources})
+target_link_libraries(program PRIVATE ${{TORCH_LIBRARIES}})
+set_property(TARGET program PROPERTY CXX_STANDARD {standard})
+"""
+
+_CPP_EXTENSION = """\
+from torch.utils.cpp_extension import load
+load("program", ["main.cpp"], build_directory="build", is_standalone=True, is_python_module=False)
+"""
+
+
+@dataclass(frozen=True)
+class Peer:
+    sdk: Sdk
+    python: Path
+    """An interpreter that has this SDK as its torch."""
+
+
+@dataclass(frozen=True)
+class Build:
+    first: Commands
+    again: Commands
+
+
+def _write_cmake_lists(folder: Path, sdk: Sdk, more: str = "") -> None:
+    sources = " ".join(path.name for path in sorted(folder.glob("*.cpp")))
+    (folder / "CMakeLists.txt").write_text(_CMAKE_LISTS.format(sources=sources, standard=sdk.cxx_standard) + more)
+
+
+def stock_cmake(folder: Path, peer: Peer, more: str = "") -> Build:
+    _write_cmake_lists(folder, peer.sdk, more)
+    cmake, ninja = build_tool("cmake"), build_tool("ninja")
+    configure = [cmake, "-GNinja", "-Bbuild", f"-DCMAKE_MAKE_PROGRAM={ninja}", f"-DCMAKE_PREFIX_PATH={peer.sdk.root}"]
+    return Build([configure, [ninja, "-Cbuild"]], [[ninja, "-Cbuild"]])
+
+
+def cmake_with_pch(folder: Path, peer: Peer) -> Build:
+    header = "torch/torch.h" if "<torch/torch.h>" in (folder / "main.cpp").read_text() else "torch/script.h"
+    return stock_cmake(folder, peer, f"target_precompile_headers(program PRIVATE <{header}>)\n")
+
+
+def cpp_extension(folder: Path, peer: Peer) -> Build:
+    (folder / "build").mkdir()
+    command: list[str | Path] = [peer.python, "-c", _CPP_EXTENSION]
+    return Build([command], [command])
+
+
+def _torchsmith(peer: Peer, *arguments: str) -> Build:
+    command: list[str | Path] = [Path(sys.executable).with_name("torchsmith"), "build", "--sdk", peer.sdk.root]
+    return Build([[*command, *arguments]], [[*command, *arguments]])
+
+
+def torchsmith_sources(folder: Path, peer: Peer) -> Build:
+    return _torchsmith(peer, "main.cpp", "-o", "build/program")
+
+
+def torchsmith_project(folder: Path, peer: Peer) -> Build:
+    _write_cmake_lists(folder, peer.sdk)
+    return _torchsmith(peer, "-o", "build")
+
+
+Builder = Callable[[Path, Peer], Build]
+STOCK = "stock CMake"
+FOR_PROGRAMS: dict[str, Builder] = {
+    STOCK: stock_cmake,
+    "CMake with a precompiled header": cmake_with_pch,
+    "torch.utils.cpp_extension": cpp_extension,
+    "torchsmith": torchsmith_sources,
+}
+FOR_PROJECTS: dict[str, Builder] = {STOCK: stock_cmake, "torchsmith": torchsmith_project}

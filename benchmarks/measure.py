@@ -1,0 +1,52 @@
+"""The wall time and peak memory of whole commands."""
+
+import os
+import subprocess
+import tempfile
+import threading
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+SAMPLE_SECONDS = 0.05
+
+
+@dataclass(frozen=True)
+class Cost:
+    seconds: float
+    peak_megabytes: float
+
+
+def measure(commands: Sequence[Sequence[str | Path]], folder: Path, environment: Mapping[str, str]) -> Cost:
+    costs = [_measure_one(argv, folder, environment) for argv in commands]
+    return Cost(sum(cost.seconds for cost in costs), max(cost.peak_megabytes for cost in costs))
+
+
+def _measure_one(argv: Sequence[str | Path], folder: Path, environment: Mapping[str, str]) -> Cost:
+    """Memory is the largest sum over the command and all of its children, so torchsmith's Python counts too."""
+    finished = threading.Event()
+    sums = [0]
+
+    def sample(root: psutil.Process) -> None:
+        while not finished.wait(SAMPLE_SECONDS):
+            with suppress(psutil.Error):
+                sums.append(sum(process.memory_info().rss for process in [root, *root.children(recursive=True)]))
+
+    with tempfile.TemporaryFile() as log:
+        start = time.perf_counter()
+        child = subprocess.Popen(argv, cwd=folder, env=environment, stdout=log, stderr=log)
+        sampler = threading.Thread(target=sample, args=[psutil.Process(child.pid)])
+        sampler.start()
+        _, child.returncode, usage = os.wait4(child.pid, 0)
+        seconds = time.perf_counter() - start
+        finished.set()
+        sampler.join()
+        if child.returncode:
+            log.seek(0)
+            raise SystemExit(f"{argv} failed:\n{log.read().decode(errors='replace')}")
+    # The kernel knows the largest single process exactly, which sampling can miss.
+    return Cost(seconds, max(max(sums), usage.ru_maxrss * 1024) / 1e6)
