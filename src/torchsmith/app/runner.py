@@ -15,7 +15,7 @@ from torchsmith.toolchain.bundled import build_tool
 _STATUS = "torchsmith-status"
 _STATUS_LINE = re.compile(rf"{_STATUS} (\d+) (\d+) (.*)".encode())
 _FAILED_LINE = re.compile(rb"(?:\x1b\[\d+m)?FAILED: ")
-_CHATTER = (b"ninja: Entering", b"ninja: no work", b"ninja: build stopped", b"ninja explain:", b"-- ")
+_CHATTER = (b"ninja: Entering", b"ninja: no work", b"ninja: build stopped", b"loading initial cache", b"-- ")
 
 
 class BuildPlan(msgspec.Struct, frozen=True):
