@@ -1,7 +1,7 @@
 """Which of a unit's macros reach torch's headers, and so must be built into the compiled ones."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 
 import msgspec
 
@@ -32,11 +32,14 @@ def command_line_macros(flags: Sequence[Argument]) -> dict[str, str]:
 
 
 def macros_that_matter(
-    prelude: Prelude, from_command: dict[str, str], survey: Survey, torch: tuple[str, ...]
+    prelude: Prelude, from_command: dict[str, str], known: Set[str], survey: Survey, torch: tuple[str, ...]
 ) -> dict[str, str]:
-    """For each name, a -D or -U flag that gives the headers what this unit would give them."""
+    """For each name, a -D or -U flag that gives the headers what this unit would give them.
+
+    `known` names the macros that the survey was made with. They are expanded there, and so no longer among its words.
+    """
     changes = _changes_in_source(prelude, survey, torch)
-    read = survey.reads([*from_command, *changes])
+    read = survey.reads([*from_command, *changes]) | set(known)
     chosen = {name: flag for name, flag in from_command.items() if name in read}
     # The value of one macro may name another.
     while more := words_in(" ".join(chosen.values()).encode()) & (from_command.keys() | changes.keys()) - read:

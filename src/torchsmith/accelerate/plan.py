@@ -17,6 +17,10 @@ from torchsmith.system.report import Reporter
 from torchsmith.toolchain.compiler import INCLUDE_VARIABLES, Compiler
 
 
+# Starting with these spares a second survey, which takes seconds. One too many would only cost some sharing.
+_ALWAYS_READ = ("_GLIBCXX_USE_CXX11_ABI", "USE_DISTRIBUTED", "NDEBUG")
+
+
 class Plan(msgspec.Struct, frozen=True):
     setup: HeaderSetup
     survey: Survey
@@ -70,14 +74,14 @@ class _Unit(msgspec.Struct, frozen=True):
         return setup, survey
 
     def _grow(self, prelude: Prelude, *, recheck: bool) -> tuple[HeaderSetup, Survey]:
-        """Starts from torch's folders and no macro, and adds what the headers turn out to read until nothing is new."""
+        """Starts from torch's own folders, and adds what the headers turn out to read until nothing is new."""
         flags = dialect(self.flags, self.compiler)
         is_for_this_cpu = any(flag.endswith("=native") for flag in flags)
         predefined = [segment.text for segment in prelude.segments if is_for_this_cpu and segment.path == "<built-in>"]
         surroundings = digest(self.from_variables, predefined)
         from_command = command_line_macros(self.flags)
         folders = {pair for pair in self.include_dirs if _has_torch(pair[1])}
-        macros: dict[str, str] = {}
+        macros = {name: flag for name, flag in from_command.items() if name in _ALWAYS_READ}
         while True:
             ordered = tuple(pair for pair in self.include_dirs if pair in folders)
             setup = HeaderSetup(
@@ -85,10 +89,12 @@ class _Unit(msgspec.Struct, frozen=True):
             )
             survey = survey_of(setup, self.torch, self.reporter, recheck=recheck)
             more_folders = {pair for pair in self.include_dirs if pair not in folders and survey.includes_from(pair[1])}
-            more_macros = macros_that_matter(prelude, from_command, survey, self.torch)
-            if not more_folders and more_macros.keys() <= macros.keys():
+            more_macros = macros_that_matter(prelude, from_command, macros.keys(), survey, self.torch)
+            # The source may redefine or undefine a macro of the command line.
+            more_macros |= {name: f"-U{name}" for name in macros.keys() - more_macros.keys()}
+            if not more_folders and more_macros == macros:
                 return setup, survey
-            folders, macros = folders | more_folders, macros | more_macros
+            folders, macros = folders | more_folders, more_macros
 
 
 def _has_torch(folder: str) -> bool:

@@ -74,7 +74,9 @@ def _write(source: zipfile.ZipFile, entry: zipfile.ZipInfo, archive: Path, desti
     path.parent.mkdir(parents=True, exist_ok=True)
     with source.open(entry) as content:
         if _is_link(entry):
-            path.symlink_to(content.read(_MAX_LINK_BYTES).decode(errors="replace"))
+            leads_to = content.read(_MAX_LINK_BYTES).decode(errors="replace")
+            _check_inside(path.parent / leads_to, destination, entry, archive)
+            path.symlink_to(leads_to)
             return
         with path.open("wb") as stream:
             shutil.copyfileobj(content, stream, 1 << 20)
