@@ -1,13 +1,13 @@
 """A GCC or Clang command line, taken apart."""
 
 import re
-import shlex
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import msgspec
 
 from torchsmith.system.files import read_text
+from torchsmith.system.process import split_words
 
 CXX_SUFFIXES = (".cpp", ".cc", ".cxx", ".c++", ".cp", ".C", ".CPP")
 INCLUDE_OPTIONS = ("-iquote", "-I", "-isystem", "-idirafter")
@@ -86,7 +86,7 @@ class CommandLine(msgspec.Struct, frozen=True):
     @property
     def flags(self) -> list[Argument]:
         """What says how to compile, without what says which files to read and write."""
-        files = ("", "-c", "-o", "-x", "-MD", "-MMD", "-MP", "-MF", "-MT", "-MQ")
+        files = ("", "--", "-c", "-o", "-x", "-MD", "-MMD", "-MP", "-MF", "-MT", "-MQ", "-Fd", "-Fe", "-showIncludes")
         return [argument for argument in self.arguments if argument.option not in files and not argument.is_link_only]
 
 
@@ -95,7 +95,7 @@ def words_of(arguments: Sequence[Argument]) -> list[str]:
 
 
 def parse_command_line(words: Sequence[str]) -> CommandLine:
-    remaining = _with_response_files(words, _MAX_RESPONSE_NESTING)
+    remaining = with_response_files(words, windows=False)
     arguments = []
     for word in remaining:
         if word in _APART or word in _JOINED_OR_APART:
@@ -111,11 +111,11 @@ def parse_command_line(words: Sequence[str]) -> CommandLine:
     return CommandLine(tuple(arguments))
 
 
-def _with_response_files(words: Sequence[str], depth: int) -> Iterator[str]:
+def with_response_files(words: Sequence[str], *, windows: bool, depth: int = _MAX_RESPONSE_NESTING) -> Iterator[str]:
     for word in words:
         try:
-            inner = shlex.split(read_text(Path(word[1:]))) if word.startswith("@") and depth else None
+            inner = split_words(read_text(Path(word[1:])), windows=windows) if word.startswith("@") and depth else None
         except (OSError, ValueError):
             # The compiler has its own message for a response file that it cannot read.
             inner = None
-        yield from [word] if inner is None else _with_response_files(inner, depth - 1)
+        yield from [word] if inner is None else with_response_files(inner, windows=windows, depth=depth - 1)

@@ -2,31 +2,41 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 import msgspec
 
-from torchsmith.accelerate import depfile
+from torchsmith.accelerate import dependencies
 from torchsmith.accelerate.command import CommandLine, parse_command_line, words_of
-from torchsmith.accelerate.compiled import MODULE_NAME, CompiledHeaders, compiled_headers
+from torchsmith.accelerate.compiled import compiled_headers, discard
 from torchsmith.accelerate.flags import gcc_only_flag, stand_in_flags
+from torchsmith.accelerate.forms import MODULE_NAME, ClHeader, CompiledHeaders, GccHeader, Module
+from torchsmith.accelerate.msvc import parse_cl_command_line, with_own_debug_information
 from torchsmith.accelerate.plan import plan_unit
 from torchsmith.accelerate.prelude import Declined, NoTorchHeaders
-from torchsmith.accelerate.preprocessed import real_folder
-from torchsmith.system.files import absolute, digest, write_if_changed
+from torchsmith.system.files import absolute, digest, draft_of, write_if_changed
 from torchsmith.system.home import cache_folder
-from torchsmith.system.process import Command, Outcome, call, capture, join_words
+from torchsmith.system.process import Command, Outcome, call, capture, join_words, response_file_text
 from torchsmith.system.report import Reporter
 from torchsmith.toolchain.choice import Toolchain
 from torchsmith.toolchain.compiler import Compiler
 
-_DAMAGED_HEADERS = re.compile(r"error: .*(headers\.pcm|\.gch|AST file|module file|precompiled|PCH)")
-_CAUSED_BY_MODULE = re.compile(
-    rf"error: .*({MODULE_NAME}|must be imported|different definitions)|submit a .*bug report"
+# cl is matched by its codes, since it speaks many languages.
+_DAMAGED_HEADERS = re.compile(
+    r"error: .*(headers\.pc[mh]|\.gch|AST file|module file|precompiled|PCH)|submit a .*bug report|\bC185[2-9]\b"
+)
+_CAUSED_BY_HEADERS = re.compile(
+    rf"error: .*({MODULE_NAME}|must be imported|different definitions)|\bC(285[5-9]|1010|3859|1076)\b"
 )
 _NOT_FOR_LLD = re.compile(r"-(fuse-ld=.*|flto.*|T|B|r)")
 _COLOUR = re.compile(r"\x1b\[[\d;]*[mK]")
+_LONGEST_WINDOWS_COMMAND = 30_000
+
+
+def parse_for(compiler: Compiler, words: Sequence[str]) -> CommandLine:
+    return parse_cl_command_line(words) if compiler.speaks_msvc else parse_command_line(words)
 
 
 class Driver(msgspec.Struct, frozen=True):
@@ -37,23 +47,39 @@ class Driver(msgspec.Struct, frozen=True):
     """Its code was written for GCC and may not suit Clang, and many of its units have nothing to do with torch."""
 
     def execute(self, words: Sequence[str]) -> int:
-        command = parse_command_line(words)
+        command = parse_for(self.toolchain.compiler, words)
         if not self.toolchain.accelerate or command.stops_early:
             return self._plain(words)
         if not command.links:
             return self._compile(command) if len(command.inputs) == len(command.sources) == 1 else self._plain(words)
         if not command.sources:
             return self._link(words, command)
-        return self._plain(words) if command.has("-x", "-MD", "-MMD") else self._compile_and_link(command)
+        if command.has("-x", "-MD", "-MMD") or self.toolchain.compiler.speaks_msvc:
+            return self._plain(words)
+        return self._compile_and_link(command)
 
-    def _command(self, compiler: Compiler, words: Sequence[str]) -> tuple[str, ...]:
-        colour = ["-fdiagnostics-color=always"] if self.colour else []
-        argv = (*self.toolchain.launcher, *compiler.argv, *colour, *words)
-        self.reporter.detail(join_words(argv))
-        return argv
+    @contextmanager
+    def _argv(self, compiler: Compiler, words: Sequence[str]) -> Iterator[tuple[str, ...]]:
+        colours = {"msvc": [], "clang-cl": ["-fcolor-diagnostics", "-fansi-escape-codes"]}
+        words = [*(colours.get(compiler.family, ["-fdiagnostics-color=always"]) if self.colour else []), *words]
+        program = (*self.toolchain.launcher, *compiler.argv)
+        self.reporter.detail(line := join_words([*program, *words]))
+        if not compiler.speaks_msvc or len(line) < _LONGEST_WINDOWS_COMMAND:
+            yield (*program, *words)
+            return
+        write_if_changed(response_file := draft_of(cache_folder("locks") / "rsp"), response_file_text(words))
+        try:
+            yield (*program, f"@{response_file}")
+        finally:
+            response_file.unlink()
 
     def _plain(self, words: Sequence[str]) -> int:
-        return call(Command(self._command(self.toolchain.compiler, words)))
+        with self._argv(self.toolchain.compiler, words) as argv:
+            return call(Command(argv))
+
+    def _captured(self, compiler: Compiler, words: Sequence[str], environment: dict[str, str]) -> Outcome:
+        with self._argv(compiler, words) as argv:
+            return capture(argv, environment)
 
     def _compile(self, command: CommandLine) -> int:
         source = command.sources[0]
@@ -66,25 +92,25 @@ class Driver(msgspec.Struct, frozen=True):
             tell = self.reporter.detail if is_routine else self.reporter.note
             tell(f"{Path(source).name} takes the plain path: {reason}")
             return self._plain(command.words)
-        self.reporter.relay(outcome.stdout + outcome.stderr)
         if outcome.status == 0:
-            _mend_depfile(command, headers)
+            dependencies.mend_depfile(command, headers)
+        self.reporter.relay(outcome.stdout + outcome.stderr + dependencies.include_notes(command, headers))
         return outcome.status
 
     def _headers_for(self, command: CommandLine, source: str) -> CompiledHeaders:
         compiler, stand_in = self.toolchain.compiler, self.toolchain.stand_in
         flag = gcc_only_flag(command.flags)
         if stand_in and not flag:
-            return compiled_headers(plan_unit(stand_in, command.flags, source, self.reporter), self.reporter)
-        if compiler.family == "gcc" and any(Path(f"{name}.gch").exists() for name in command.values("-include")):
+            compiler = stand_in
+        elif compiler.family == "gcc" and any(Path(f"{name}.gch").exists() for name in command.values("-include")):
             raise NoTorchHeaders("it has a precompiled header of its own")
         plan = plan_unit(compiler, command.flags, source, self.reporter)
-        if stand_in:
+        if stand_in and flag:
             self.reporter.note(
                 f"{Path(source).name} gets GCC's precompiled header, which is slower than the module:"
                 f" the bundled Clang cannot stand in for GCC with {flag}"
             )
-        return compiled_headers(plan, self.reporter)
+        return compiled_headers(plan, self.toolchain, self.reporter)
 
     def _compile_with(self, headers: CompiledHeaders, command: CommandLine) -> Outcome:
         compiler = headers.plan.setup.compiler
@@ -93,13 +119,12 @@ class Driver(msgspec.Struct, frozen=True):
         if any("ccache" in Path(word).name for word in self.toolchain.launcher):
             # ccache skips such compiles unless told that it may trust the command line. It may: the path of the
             # compiled headers holds a digest of all that went into them.
-            sloppiness = [
-                os.environ.get("CCACHE_SLOPPINESS", ""),
-                "modules" if headers.is_module else "pch_defines,time_macros",
-            ]
-            environment = {"CCACHE_SLOPPINESS": ",".join(sloppiness), "CCACHE_DEPEND": "1", "CCACHE_PCH_EXTSUM": "1"}
-            added += [] if headers.is_module else ["-fpch-preprocess"]
-        return capture(self._command(compiler, [*added, *headers.use_flags, *command.words]), environment)
+            allowed = "modules" if isinstance(headers, Module) else "pch_defines,time_macros"
+            sloppiness = f"{os.environ.get('CCACHE_SLOPPINESS', '')},{allowed}"
+            environment = {"CCACHE_SLOPPINESS": sloppiness, "CCACHE_DEPEND": "1", "CCACHE_PCH_EXTSUM": "1"}
+            added += ["-fpch-preprocess"] if isinstance(headers, GccHeader) else []
+        own = with_own_debug_information(command.words) if isinstance(headers, ClHeader) else command.words
+        return self._captured(compiler, [*added, *headers.use_flags, *own], environment)
 
     def _judge(self, outcome: Outcome, headers: CompiledHeaders, source: str) -> None:
         """Declines after a failure that may be the fast path's fault. The plain path then has the last word."""
@@ -109,12 +134,12 @@ class Driver(msgspec.Struct, frozen=True):
             if must_prove:
                 write_if_changed(proof, "")
             return
-        messages = _COLOUR.sub("", outcome.messages)
-        if _DAMAGED_HEADERS.search(messages) or outcome.status < 0 or "submit a" in messages:
-            headers.discard()
+        messages = _COLOUR.sub("", outcome.text + outcome.messages)
+        if _DAMAGED_HEADERS.search(messages) or outcome.status < 0:
+            discard(headers)
             raise Declined("the compiler could not use the compiled headers, which will be made again")
-        if clash := _CAUSED_BY_MODULE.search(messages):
-            raise Declined(f"its own declarations clash with the compiled headers ({clash[0]})")
+        if clash := _CAUSED_BY_HEADERS.search(messages):
+            raise Declined(f"it clashes with the compiled headers ({clash[0].removeprefix('error: ')})")
         # Once Clang has accepted a file, a later error comes from the edit, and waiting for GCC would only delay it.
         if must_prove and not proof.exists():
             raise Declined("Clang rejects it, so GCC decides")
@@ -137,22 +162,11 @@ class Driver(msgspec.Struct, frozen=True):
     def _link(self, words: Sequence[str], command: CommandLine) -> int:
         """lld reads libtorch's symbols several times faster. Whatever it refuses goes to the usual linker."""
         stand_in = self.toolchain.stand_in
-        if stand_in and not any(_NOT_FOR_LLD.fullmatch(argument.option) for argument in command.arguments):
+        # Meson asks for the linker's name in this way, and must hear of the one that has the last word.
+        is_query = any(re.search(r"-Wl,(-v|--version|--help)\b", word) for word in words)
+        if stand_in and not is_query and not any(_NOT_FOR_LLD.fullmatch(one.option) for one in command.arguments):
             lld = [f"-B{Path(stand_in.argv[0]).parent}", "-fuse-ld=lld"]
-            is_query = any(re.search(r"-Wl,(-v|--version|--help)\b", word) for word in words)
-            outcome = None if is_query else capture(self._command(self.toolchain.compiler, [*lld, *words]))
-            if outcome and outcome.status == 0:
+            if (outcome := self._captured(self.toolchain.compiler, [*lld, *words], {})).status == 0:
                 self.reporter.relay(outcome.stdout + outcome.stderr)
                 return 0
         return self._plain(words)
-
-
-def _mend_depfile(command: CommandLine, headers: CompiledHeaders) -> None:
-    path = command.depfile
-    if path is None or not path.is_file():
-        return
-    files = headers.plan.survey.files
-    if command.has("-MMD"):
-        not_system = tuple(real_folder(folder) + os.sep for folder in command.values("-I", "-iquote"))
-        files = [file for file in files if file.startswith(not_system)]
-    path.write_bytes(depfile.rewritten(path.read_bytes(), headers.folder, files, phony_targets=command.has("-MP")))

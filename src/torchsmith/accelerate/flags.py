@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 
 from torchsmith.accelerate.command import INCLUDE_OPTIONS, Argument, words_of
+from torchsmith.accelerate.msvc import with_own_debug_information
 from torchsmith.toolchain.compiler import Compiler
 
 # Flags that Clang takes to mean what GCC does. An unknown flag is never assumed to be one of them.
@@ -18,16 +19,19 @@ _SAME_IN_CLANG = re.compile(
     r"|semantic-interposition|template-depth=\d+|sized-deallocation|aligned-new|char8_t|inline(-functions)?))"
 )
 _ONLY_DIAGNOSTICS = re.compile(
-    r"-(w|W(?![ap],).*|pedantic.*|pipe|v|f(no-)?(diagnostics-.*|color-diagnostics|message-length=.*|time-trace.*))"
+    r"-(w|W(?![ap],).*|pedantic.*|pipe|v|f(no-)?(diagnostics-.*|color-diagnostics|message-length=.*|time-trace.*)"
+    r"|w[1-4deo]\d+|external:W\d|diagnostics:.*|nologo|FS|FC|MP\d+)"
 )
 # A module holds declarations and no code, so these leave it as it is. A precompiled header must match them all.
 _ONLY_CODE = re.compile(
-    r"-(g.*|f(no-)?(PIC|pic|PIE|pie|omit-frame-pointer|function-sections|data-sections|plt|lto.*|standalone-debug"
+    r"-(g.*|Z[7iI]|RTC\w+|Ob\d|f(no-)?(PIC|pic|PIE|pie|omit-frame-pointer|function-sections|data-sections|plt|lto.*|standalone-debug"
     r"|(file|debug)-prefix-map=.*|(asynchronous-)?unwind-tables|strict-aliasing|unroll-loops|tree-vectorize))"
 )
 _HANDLED_ONE_BY_ONE = (*INCLUDE_OPTIONS, "-D", "-U", "-include", "-imacros")
 # The prelude check cannot see through these, or the build has modules or a precompiled header of its own.
-_OPAQUE = re.compile(r"-(Wp,(?!-[DU]_FORTIFY).*|Xpreprocessor|include-pch|fmodule.*|P|C|traditional.*|fpreprocessed)")
+_OPAQUE = re.compile(
+    r"-(Wp,(?!-[DU]_FORTIFY).*|Xpreprocessor|include-pch|fmodule.*|P|C|traditional.*|fpreprocessed|Y[cu].*|clr.*|X)"
+)
 
 
 def gcc_only_flag(flags: Sequence[Argument]) -> str | None:
@@ -45,12 +49,15 @@ def without_diagnostics(flags: Sequence[Argument]) -> list[Argument]:
 def dialect(flags: Sequence[Argument], compiler: Compiler) -> tuple[str, ...]:
     """The flags that compiled headers must share with a unit, so spelled that equal meanings share one copy."""
     kept = [flag for flag in without_diagnostics(flags) if flag.option not in _HANDLED_ONE_BY_ONE]
+    if compiler.family in ("clang", "clang-cl"):
+        kept = [flag for flag in kept if not _ONLY_CODE.fullmatch(flag.option)]
+    if compiler.speaks_msvc:
+        return tuple(with_own_debug_information(words_of([flag for flag in kept if flag.option != "-Od"])))
     standard = [flag.option for flag in kept if flag.option.startswith("-std=")][-1:]
     level = [flag.option for flag in kept if flag.option.startswith("-O")][-1:]
     kept = [flag for flag in kept if not flag.option.startswith(("-std=", "-O"))]
-    if compiler.family == "clang":
-        kept = [flag for flag in kept if not _ONLY_CODE.fullmatch(flag.option)]
-        level = ["-O2"] if level in (["-O"], ["-O1"], ["-O3"]) else level
+    if compiler.family == "clang" and level in (["-O"], ["-O1"], ["-O3"]):
+        level = ["-O2"]
     return (*standard, *([] if level == ["-O0"] else level), *words_of(kept))
 
 

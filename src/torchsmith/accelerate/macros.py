@@ -48,8 +48,9 @@ def macros_that_matter(
     read_outside_torch = survey.reads_outside_torch(read & changes.keys())
     for name in sorted(read & changes.keys()):
         change = changes[name]
-        # System headers may be included in any order, and agree on their own macros.
-        if change.is_system and (_RESERVED.match(name) or change.definition == survey.macros.get(name)):
+        # System headers may be included in any order, and agree on the macros that several of them define.
+        is_shared = name in survey.macros and f"\n{name}\n" not in survey.torch_macros
+        if change.is_system and (_RESERVED.match(name) or is_shared or change.definition == survey.macros.get(name)):
             continue
         if change.after_torch_headers or (change.after_other_headers and name in read_outside_torch):
             raise Declined(f"it changes the macro {name} between two headers that read it; set it before both")

@@ -16,7 +16,6 @@ from torchsmith.system.files import digest
 from torchsmith.system.report import Reporter
 from torchsmith.toolchain.compiler import INCLUDE_VARIABLES, Compiler
 
-
 # Starting with these spares a second survey, which takes seconds. One too many would only cost some sharing.
 _ALWAYS_READ = ("_GLIBCXX_USE_CXX11_ABI", "USE_DISTRIBUTED", "NDEBUG")
 
@@ -50,9 +49,9 @@ def plan_unit(compiler: Compiler, flags: Sequence[Argument], source: str, report
         if first.umbrella != prelude.umbrella:
             setup, survey = unit.settle(prelude := first)
     load_first = not tests_their_macros and _commutes_with_headers(prelude, survey, torch)
-    if compiler.family == "gcc" and not load_first:
+    if compiler.family in ("gcc", "msvc") and not load_first:
         raise Declined(
-            "GCC can load a precompiled header only first, and other code comes before torch's; move it down"
+            "a precompiled header must come first, and other code comes before torch's headers; move it down"
         )
     return Plan(setup, survey, load_first)
 

@@ -6,10 +6,9 @@ from pathlib import Path
 
 import msgspec
 
-from torchsmith.accelerate.preprocessed import Segment, real_folder, split_segments
+from torchsmith.accelerate.preprocessed import Segment, preprocess, real_folder
 from torchsmith.system.files import write_if_changed
 from torchsmith.system.home import cache_folder
-from torchsmith.system.process import capture
 from torchsmith.toolchain.compiler import Compiler
 
 # Largest first. Each is compiled by itself, so a unit never sees a declaration that it did not include.
@@ -51,8 +50,7 @@ def scan(compiler: Compiler, flags: Sequence[str], source: str) -> list[Segment]
     for spelling, umbrella in _STUBS.items():
         # Nothing after the largest umbrella matters, and a missing header is the one way to stop every compiler.
         write_if_changed(stubs / spelling, "#include <torchsmith/end-of-scan>\n" if umbrella == UMBRELLAS[0] else "\n")
-    argv = [*compiler.argv, f"-I{stubs}", *flags, "-w", "-E", "-dD", "-x", "c++", source]
-    return split_segments(capture(argv).stdout)
+    return preprocess(compiler, [f"-I{stubs}", *flags], source)[0]
 
 
 def find_prelude(segments: list[Segment], torch: tuple[str, ...], *, first_umbrella_only: bool = False) -> Prelude:

@@ -1,16 +1,19 @@
-"""Reads the output of `-E -dD`: which file each piece of text came from, and the macros that it sets."""
+"""Runs the preprocessor and reads its output: which file each piece of text came from, and the macros that it sets."""
 
 import codecs
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cache
 from pathlib import Path
 
 import msgspec
 
-_MARKER = re.compile(rb'\n# (\d+) "((?:[^"\\\n]|\\.)*)"([ \d]*)(?=\r?\n)')
-_MACRO = re.compile(rb"^#(define|undef) (\w+)(.*?)\s*?$", re.MULTILINE)
+from torchsmith.system.process import capture
+from torchsmith.toolchain.compiler import Compiler
+
+_MARKER = re.compile(rb'\n[ \t]*#(?:line)? (\d+) "((?:[^"\\\n]|\\.)*)"([ \d]*)(?=\r?\n)')
+_MACRO = re.compile(rb"^[ \t]*#[ \t]*(define|undef)[ \t]+(\w+)(.*?)\s*?$", re.MULTILINE)
 _CODE = re.compile(rb"^[ \t]*[^#\s]", re.MULTILINE)
 _NO_WORDS = re.compile(rb'"(?:[^"\\\n]|\\.)*"|//.*|/\*.*?\*/')
 _WORD = re.compile(rb"\b[A-Za-z_]\w*")
@@ -43,20 +46,31 @@ class Segment(msgspec.Struct, frozen=True):
             yield name.decode(), rest.decode(errors="replace").rstrip() if directive == b"define" else None
 
 
-def split_segments(output: bytes) -> list[Segment]:
+def preprocess(compiler: Compiler, flags: Sequence[str], source: str) -> tuple[list[Segment], str]:
+    """The segments as far as the preprocessor came, and its messages if it failed."""
+    how = ["/nologo", "/E", "/d1PP", f"/Tp{source}"] if compiler.speaks_msvc else ["-E", "-dD", "-x", "c++", source]
+    outcome = capture([*compiler.argv, *flags, "-w", *how])
+    # cl does not mark system headers.
+    system_dirs = compiler.include_dirs if compiler.family == "msvc" else ()
+    return split_segments(outcome.stdout, system_dirs), (outcome.messages or "failed") if outcome.status else ""
+
+
+def split_segments(output: bytes, system_dirs: Sequence[str] = ()) -> list[Segment]:
+    system_prefixes = tuple(folder + os.sep for folder in system_dirs)
     pieces = _MARKER.split(b"\n" + output + b"\n")
     # GCC also flags a line of the user's as "system" where it expands a system macro, so only a file's entry counts.
     is_system: dict[str, bool] = {}
     segments = []
     for line, name, flags, text in zip(pieces[1::4], pieces[2::4], pieces[3::4], pieces[4::4], strict=True):
         path = _path_of(name)
-        segments.append(Segment(path, int(line), is_system.setdefault(path, b"3" in flags), text[1:]))
+        is_system.setdefault(path, b"3" in flags or path.startswith(system_prefixes))
+        segments.append(Segment(path, int(line), is_system[path], text.partition(b"\n")[2]))
     return segments
 
 
 @cache
 def _path_of(escaped: bytes) -> str:
-    name = os.fsdecode(codecs.escape_decode(escaped)[0])
+    name = codecs.escape_decode(escaped)[0].decode(errors="surrogateescape")
     if name.startswith("<"):
         return name
     # Only realpath is right for /lib/gcc/12/../../include where /lib is a link, but it is slow for thousands of files.

@@ -5,10 +5,9 @@ from pathlib import Path
 
 import msgspec
 
-from torchsmith.accelerate.preprocessed import conditions_in, includes_in, read_source, split_segments, words_in
-from torchsmith.system.files import digest, stamp
+from torchsmith.accelerate.preprocessed import conditions_in, includes_in, preprocess, read_source, words_in
+from torchsmith.system.files import digest, stamp, write_if_changed
 from torchsmith.system.home import cache_folder, load_record, locked, save_record
-from torchsmith.system.process import capture
 from torchsmith.system.report import Reporter
 from torchsmith.toolchain.compiler import Compiler
 
@@ -28,7 +27,9 @@ class HeaderSetup(msgspec.Struct, frozen=True):
 
     @property
     def flags(self) -> list[str]:
-        return [*self.dialect, *self.macros, *(word for pair in self.include_dirs for word in pair)]
+        spelling = {"-isystem": "/external:I"} if self.compiler.speaks_msvc else {}
+        includes = (word for option, folder in self.include_dirs for word in (spelling.get(option, option), folder))
+        return [*self.dialect, *self.macros, *includes]
 
     @property
     def key(self) -> str:
@@ -96,9 +97,10 @@ def survey_of(setup: HeaderSetup, torch: tuple[str, ...], reporter: Reporter, *,
 
 
 def _make_survey(setup: HeaderSetup, torch: tuple[str, ...]) -> Survey:
-    argv = [*setup.compiler.argv, *setup.flags, "-w", "-E", "-dD", "-x", "c++", "-"]
-    outcome = capture(argv, stdin=f"#include <{setup.umbrella}>\n".encode())
-    segments = [segment for segment in split_segments(outcome.stdout) if segment.is_file]
+    source_file = cache_folder("stubs") / f"survey-{digest(setup.umbrella)}.cpp"
+    write_if_changed(source_file, f"#include <{setup.umbrella}>\n")
+    segments, errors = preprocess(setup.compiler, setup.flags, str(source_file))
+    segments = [segment for segment in segments if segment.is_file and not segment.path.endswith(source_file.name)]
     files = [path for path in dict.fromkeys(segment.path for segment in segments) if Path(path).is_file()]
     files_stamp = stamp(files)
     # Indexed by whether the file is torch's.
@@ -129,7 +131,8 @@ def _make_survey(setup: HeaderSetup, torch: tuple[str, ...]) -> Survey:
         include_names="\n".join(sorted(include_names)),
         macros=macros,
         torch_macros=_lines(torch_macros & macros.keys()),
-        errors=outcome.messages if outcome.status else "",
+        # Without macros in the output, a unit's own could not be seen either. cl prints them for an undocumented flag.
+        errors=errors or ("" if macros else "the preprocessor shows no macros"),
     )
 
 

@@ -4,11 +4,12 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from torchsmith.accelerate.command import INCLUDE_OPTIONS, CommandLine, parse_command_line
+from torchsmith.accelerate.command import INCLUDE_OPTIONS, CommandLine
+from torchsmith.accelerate.driver import parse_for
 from torchsmith.app.setup import find_extras
 from torchsmith.project.choice import SdkRequest, choose_sdk
 from torchsmith.project.settings import SETTINGS_FILE, Settings, find_project
-from torchsmith.recipe import gnu
+from torchsmith.recipe.flags import compile_flags, link_flags
 from torchsmith.recipe.model import make_recipe
 from torchsmith.sdk.describe import describe
 from torchsmith.sdk.layout import find_layout
@@ -25,23 +26,27 @@ def complete_command(words: Sequence[str], reporter: Reporter, *, accelerate: bo
     settings = project.settings if project else Settings()
     named = {SETTINGS_FILE: settings.for_target(str(host_target())).compiler}
     toolchain = choose_toolchain(named, reporter, accelerate=accelerate and settings.accelerate)
-    command = parse_command_line(words)
+    command = parse_for(toolchain.compiler, words)
     if not command.inputs:
         return toolchain, list(words)
-    sdk = _sdk_named_in(command) or choose_sdk(SdkRequest(), project, reporter).sdk
+    sdk = _sdk_named_in(command) or choose_sdk(SdkRequest(target=toolchain.compiler.target), project, reporter).sdk
     recipe = make_recipe(sdk, toolchain.compiler, find_extras(settings.extras, sdk))
     # Ours go first, so that the user's own -std wins. A macro that the user sets is theirs to decide.
     own_macros = {value.partition("=")[0] for value in command.values("-D", "-U")}
     before = [
         flag
-        for flag in gnu.compile_flags(recipe)
-        if not (flag[:2] == "-D" and flag[2:].partition("=")[0] in own_macros)
+        for flag in compile_flags(recipe)
+        if not (flag[:2] in ("-D", "/D") and flag[2:].partition("=")[0] in own_macros)
     ]
     if not (command.sources or command.values("-x")[-1:] in (["c++"], ["c++-header"])):
         before = []
     elif "CCACHE_DISABLE" in os.environ and (command.has("-E") or "CCACHE_DEPEND" in os.environ):
         before += ["-include", str(_ccache_guard())]
-    after = [*(["-x", "none"] if command.has("-x") else []), *gnu.link_flags(recipe)] if command.links else []
+    if toolchain.compiler.speaks_msvc:
+        between = [] if command.has("-Xlinker") else ["/link"]
+    else:
+        between = ["-x", "none"] if command.has("-x") else []
+    after = [*between, *link_flags(recipe)] if command.links else []
     return toolchain, [*before, *words, *after]
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from torchsmith.system.errors import TorchsmithError
 from torchsmith.system.files import absolute, digest
 from torchsmith.system.home import cache_folder
+from torchsmith.system.windows import unlimited
 
 OWN_FILES = "torchsmith-files"
 """The folder that marks a CMake build folder as torchsmith's."""
@@ -41,5 +42,5 @@ def clean(folder: Path, output: Path | None, *, dry_run: bool) -> list[Path]:
         doomed = [absolute(output)]
     doomed = [path for path in doomed if path.is_dir()]
     for path in [] if dry_run else doomed:
-        shutil.rmtree(path)
+        shutil.rmtree(unlimited(path))
     return doomed

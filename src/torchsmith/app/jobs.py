@@ -1,14 +1,15 @@
 """`build`, `run` and `test`, for loose sources and for projects alike."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
 import msgspec
 
-from torchsmith.app import loose
-from torchsmith.app.cmake.file_api import choose_program, read_programs
+from torchsmith.app.cmake.file_api import Targets, choose_program, read_targets
 from torchsmith.app.cmake.project import build_project, configure, plan_project
 from torchsmith.app.cmake.source_tree import check_is_cmake_project, sdk_named_by
+from torchsmith.app.loose import program as loose
 from torchsmith.app.runner import BuildPlan
 from torchsmith.app.setup import BuildOptions, Setup, set_up
 from torchsmith.system.errors import BuildFailedError, UsageError
@@ -16,6 +17,7 @@ from torchsmith.system.files import absolute, digest
 from torchsmith.system.home import cache_folder, locked
 from torchsmith.system.process import call
 from torchsmith.system.report import Reporter
+from torchsmith.system.windows import make_way
 
 
 class Built(msgspec.Struct, frozen=True):
@@ -45,11 +47,12 @@ def build(
         raise UsageError("--bin and --stock-package are for a CMake project", "Leave them out for loose files.")
     sources = loose.check_sources(paths)
     setup = set_up(sources[0].parent, options, reporter)
-    plan = loose.plan_loose(sources, setup, options)
+    plan = loose.plan_loose(sources, setup, options, reporter)
     result = loose.check_output(output, plan.program) if output else plan.program
     if not options.sdk.policy.dry_run:
-        loose.build_loose(plan, reporter)
-        loose.deliver(plan.program, result)
+        with _for_target(setup, plan.libraries, [result], list(map(absolute, options.library_dirs)), reporter):
+            loose.build_loose(plan, reporter)
+            loose.deliver(plan.program, result)
     return Built(setup, plan.build, {plan.program.stem: result}, is_project=False)
 
 
@@ -61,13 +64,48 @@ def _build_project(
     plan = plan_project(folder, output, setup, options, reporter)
     if options.sdk.policy.dry_run:
         return Built(setup, plan.build, {}, is_project=True)
-    with locked(cache_folder("locks") / digest(str(plan.build.folder)), "another build in this folder", reporter):
+    with _alone_in(plan.build.folder, reporter):
         configure(plan, reporter)
-        programs = read_programs(plan.build.folder)
-        if only_one:
-            programs = [choose_program(programs, name)]
-        build_project(plan, [programs[0].name] if only_one else [], reporter)
+        targets = read_targets(plan.build.folder)
+        programs = [choose_program(targets.programs, name)] if only_one else targets.programs
+        paths = [program.path for program in programs]
+        for path in [*paths, *targets.shared_libraries]:
+            make_way(path)
+        dll_folders = [*(path.parent for path in targets.shared_libraries), *map(absolute, options.library_dirs)]
+        with _for_target(setup, targets.prebuilt_libraries, paths, dll_folders, reporter):
+            build_project(plan, [programs[0].name] if only_one else [], reporter)
     return Built(setup, plan.build, {one.name: one.path for one in programs if one.path.exists()}, is_project=True)
+
+
+def list_targets(folder: Path, setup: Setup, options: BuildOptions, reporter: Reporter) -> tuple[Path, Targets]:
+    """Configures a project, and builds nothing. Also returns the build folder."""
+    plan = plan_project(folder, None, setup, options, reporter)
+    with _alone_in(plan.build.folder, reporter):
+        configure(plan, reporter)
+        return plan.build.folder, read_targets(plan.build.folder)
+
+
+def _alone_in(build_folder: Path, reporter: Reporter) -> AbstractContextManager[None]:
+    # The lock lies in the cache, because a folder that -o names is the user's.
+    return locked(cache_folder("locks") / digest(str(build_folder)), "another build in this folder", reporter)
+
+
+@contextmanager
+def _for_target(
+    setup: Setup, libraries: Sequence[Path], programs: Sequence[Path], dll_folders: Sequence[Path], reporter: Reporter
+) -> Iterator[None]:
+    """What must come before and after a build. Only Windows needs anything."""
+    if setup.recipe.target.system != "windows":
+        yield
+        return
+    from torchsmith.app import windows
+
+    windows.check_header_paths(setup.recipe, setup.toolchain.compiler)
+    windows.check_libraries_runtime(libraries, setup.recipe, reporter)
+    yield
+    # An import library's DLL lies beside it, or in a bin folder beside its own.
+    near = [folder for path in libraries for folder in (path.parent, path.parent.parent / "bin")]
+    windows.stage_dlls(list(filter(Path.exists, programs)), setup.recipe, [*dll_folders, *near], reporter)
 
 
 def test(folder: Path, options: BuildOptions, reporter: Reporter, *, output: Path | None, pattern: str | None) -> Built:

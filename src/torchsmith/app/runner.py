@@ -1,7 +1,7 @@
 """Carries out a build plan, and shows the tools' messages without Ninja's and CMake's chatter."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 import msgspec
@@ -10,6 +10,7 @@ from torchsmith.system.errors import BuildFailedError
 from torchsmith.system.files import write_if_changed
 from torchsmith.system.process import Command, started, usable_cores
 from torchsmith.system.report import Reporter
+from torchsmith.system.windows import utf8_console
 from torchsmith.toolchain.bundled import build_tool
 
 _STATUS = "torchsmith-status"
@@ -24,10 +25,10 @@ class BuildPlan(msgspec.Struct, frozen=True):
     commands: tuple[Command, ...]
 
 
-def ninja_command(folder: Path, jobs: int | None, targets: Sequence[str] = ()) -> Command:
+def ninja_command(folder: Path, jobs: int | None, environment: Mapping[str, str]) -> Command:
     # Ninja's own default is two more than the cores, and a plain compile of torch.h takes over a gigabyte.
-    argv = (str(build_tool("ninja")), "-C", str(folder), f"-j{jobs or usable_cores()}", *targets)
-    return Command(argv, {"NINJA_STATUS": f"{_STATUS} %f %t "})
+    argv = (str(build_tool("ninja")), "-C", str(folder), f"-j{jobs or usable_cores()}")
+    return Command(argv, {**environment, "NINJA_STATUS": f"{_STATUS} %f %t "})
 
 
 def write_files(plan: BuildPlan) -> None:
@@ -38,6 +39,7 @@ def write_files(plan: BuildPlan) -> None:
 def run_tool(command: Command, label: str, failure: BuildFailedError, reporter: Reporter) -> None:
     reporter.detail(str(command))
     with (
+        utf8_console(),
         reporter.shared_with_children() as shared,
         reporter.step(label) as advance,
         started(Command(command.argv, {**command.environment, **shared})) as tool,

@@ -1,5 +1,6 @@
 """What every build starts from: the project's settings, an SDK, a toolchain, and the Recipe that they give."""
 
+import os
 import sys
 from contextlib import suppress
 from pathlib import Path
@@ -14,9 +15,9 @@ from torchsmith.sdk.model import Sdk
 from torchsmith.sdk.nvidia import NvidiaLibrary, require_nvidia
 from torchsmith.system.errors import TorchsmithError
 from torchsmith.system.report import Reporter
-from torchsmith.system.target import host_target
+from torchsmith.system.target import host_target, parse_target
 from torchsmith.toolchain.choice import Toolchain, choose_toolchain
-from torchsmith.toolchain.cuda import CudaToolchain, choose_architectures, choose_host_compiler
+from torchsmith.toolchain.cuda import CudaToolchain, choose_architectures, choose_host_compiler, newest_host_compilers
 
 
 class BuildOptions(msgspec.Struct, frozen=True):
@@ -40,6 +41,7 @@ class Setup(msgspec.Struct, frozen=True):
     settings: Settings
     toolchain: Toolchain
     recipe: Recipe
+    named_compiler: dict[str, str | None]
 
     @property
     def identity(self) -> tuple[object, ...]:
@@ -47,6 +49,15 @@ class Setup(msgspec.Struct, frozen=True):
         toolchain, sdk = self.toolchain, self.recipe.sdk
         stand_in = toolchain.stand_in.fingerprint if toolchain.stand_in else None
         return str(sdk.root), sdk.fingerprint, toolchain.compiler.fingerprint, stand_in, toolchain.accelerate
+
+    @property
+    def environment(self) -> dict[str, str]:
+        """For the build's tools. On Windows they may start a new program before its DLLs lie beside it."""
+        environment = self.toolchain.environment
+        if host_target().system != "windows":
+            return environment
+        path = environment.get("PATH") or os.environ.get("PATH", "")
+        return {**environment, "PATH": os.pathsep.join([*map(str, self.recipe.runtime_dirs), path])}
 
     def wrapper(self, *, is_existing_project: bool) -> list[str]:
         """The words that go before a compiler command to put it on the fast path."""
@@ -62,7 +73,7 @@ def set_up(folder: Path, options: BuildOptions, reporter: Reporter, named_by_cma
     settings = project.settings if project else Settings()
     target = options.sdk.target or host_target()
     named = {"--compiler": options.compiler, SETTINGS_FILE: settings.for_target(str(target)).compiler}
-    toolchain = choose_toolchain(named, reporter, accelerate=options.accelerate and settings.accelerate)
+    toolchain = choose_toolchain(named, reporter, accelerate=options.accelerate and settings.accelerate, target=target)
     if options.sdk.target and toolchain.compiler.target != target:
         raise TorchsmithError(
             f"{toolchain.compiler.argv[0]} builds for {toolchain.compiler.target}, not for {target}",
@@ -72,15 +83,19 @@ def set_up(folder: Path, options: BuildOptions, reporter: Reporter, named_by_cma
     recipe = make_recipe(choice.sdk, toolchain.compiler, find_extras((*settings.extras, *options.extras), choice.sdk))
     path = "" if toolchain.accelerate else ", plain path"
     reporter.note(f"libtorch {choice.sdk.label} (from {choice.origin}), {toolchain.label}{path}")
-    return Setup(settings, toolchain, recipe)
+    return Setup(settings, toolchain, recipe, named)
 
 
-def recipe_for_export(folder: Path, options: BuildOptions, reporter: Reporter) -> Recipe:
+def recipe_for_export(folder: Path, options: BuildOptions, reporter: Reporter, *, for_windows: bool = False) -> Recipe:
     """Needs no compiler, so it works for any target."""
-    project = find_project(folder)
-    sdk = choose_sdk(options.sdk, project, reporter).sdk
+    project, request = find_project(folder), options.sdk
+    if for_windows and request.target is None and host_target().system != "windows":
+        request = msgspec.structs.replace(request, target=parse_target("windows-x86_64"))
+    sdk = choose_sdk(request, project, reporter).sdk
     named = {"--compiler": options.compiler}
-    compiler = choose_toolchain(named, reporter, accelerate=False).compiler if options.compiler else None
+    compiler = (
+        choose_toolchain(named, reporter, accelerate=False, target=sdk.target).compiler if options.compiler else None
+    )
     return make_recipe(
         sdk, compiler, find_extras((*(project.settings.extras if project else ()), *options.extras), sdk)
     )
@@ -96,7 +111,7 @@ def find_extras(wishes: tuple[str, ...], sdk: Sdk) -> list[NvidiaLibrary]:
     return list(extras.values())
 
 
-def with_cuda(setup: Setup) -> tuple[Setup, CudaToolchain]:
+def with_cuda(setup: Setup, reporter: Reporter) -> tuple[Setup, CudaToolchain]:
     """For a build with .cu files."""
     recipe, toolchain = setup.recipe, setup.toolchain
     others = [extra for extra in recipe.extras if extra.name != "cuda"]
@@ -106,7 +121,18 @@ def with_cuda(setup: Setup) -> tuple[Setup, CudaToolchain]:
             f".cu files need nvcc, and the only CUDA {cuda.major}.x that was found, in {cuda.root}, has none",
             f"Install a CUDA {cuda.major}.x toolkit, then set CUDA_HOME or pass --with cuda=FOLDER.",
         )
+    newest_msvc = newest_host_compilers(cuda.include_dir).get("msvc")
+    if toolchain.compiler.family == "msvc" and newest_msvc and toolchain.compiler.major > newest_msvc:
+        toolchain = choose_toolchain(
+            setup.named_compiler,
+            reporter,
+            accelerate=toolchain.accelerate,
+            target=recipe.target,
+            newest_msvc=newest_msvc,
+        )
+        reporter.note(f"using {toolchain.label} after all, the newest that CUDA {cuda.version} accepts")
     host = choose_host_compiler(toolchain.compiler, cuda.include_dir, cuda.version, is_named=toolchain.is_named)
     architectures = choose_architectures(gpu.capability for gpu in find_gpus())
     recipe = make_recipe(recipe.sdk, toolchain.compiler, [*others, cuda])
-    return Setup(setup.settings, toolchain, recipe), CudaToolchain(cuda.nvcc, cuda.version, host, architectures)
+    setup = msgspec.structs.replace(setup, toolchain=toolchain, recipe=recipe)
+    return setup, CudaToolchain(cuda.nvcc, cuda.version, host, architectures)

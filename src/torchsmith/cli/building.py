@@ -8,6 +8,8 @@ import click
 from torchsmith.cli import options
 from torchsmith.cli.console import Console
 from torchsmith.cli.options import PATH
+from torchsmith.system.errors import UsageError
+from torchsmith.system.target import host_target
 
 if TYPE_CHECKING:
     from torchsmith.app.jobs import Built
@@ -48,6 +50,10 @@ def run(paths: tuple[Path, ...], program: str | None, arguments: tuple[str, ...]
         _show_plan(built, console)
         console.result("".join(f"{command}\n" for command in commands))
         return 0
+    if (target := built.setup.recipe.target) != host_target():
+        raise UsageError(
+            f"{commands[0].argv[0]} is for {target}, and cannot run here", "Copy its folder to such a machine."
+        )
     return hand_over(commands[0])
 
 

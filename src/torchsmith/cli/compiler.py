@@ -34,12 +34,14 @@ def _execute(words: list[str]) -> int:
         from torchsmith.app.as_compiler import complete_command
 
         toolchain, words = complete_command(words, console, accelerate=accelerate)
+        # This process exists only to start the compiler, several times over.
+        os.environ.update(toolchain.environment)
     return Driver(toolchain, console, console.colour, is_existing_project=mode != "sources").execute(words)
 
 
 def _is_program(word: str) -> bool:
     """On a Windows drive or a network share, sources and objects are executable too."""
-    is_input = word.endswith((*CXX_SUFFIXES, ".c", ".o", ".a")) or ".so" in Path(word).suffixes
+    is_input = word.endswith((*CXX_SUFFIXES, ".c", ".o", ".a", ".obj", ".lib")) or ".so" in Path(word).suffixes
     return not is_input and not word.startswith(("-", "@")) and shutil.which(word) is not None
 
 

@@ -33,11 +33,15 @@ class Console(Reporter):
         self._printing = threading.RLock()
 
     def note(self, message: str) -> None:
-        self.relay(f"torchsmith: {message}\n".encode(sys.stderr.encoding, "backslashreplace"))
+        self._say(f"torchsmith: {message}")
 
     def detail(self, message: str) -> None:
         if self.verbose:
-            self.relay(f"  {message}\n".encode(sys.stderr.encoding, "backslashreplace"))
+            self._say(f"  {message}")
+
+    def _say(self, line: str) -> None:
+        # UTF-8 whatever the code page: Python's console takes it, and the tools whose output is relayed write it.
+        self.relay(f"{line}\n".encode(errors="backslashreplace"))
 
     def relay(self, output: bytes) -> None:
         with self._printing:
@@ -50,12 +54,10 @@ class Console(Reporter):
     def error(self, error: TorchsmithError) -> None:
         self.note(("\x1b[1;31merror:\x1b[0m " if self.colour else "error: ") + error.cause)
         if error.next_step:
-            self.relay(f"  {error.next_step}\n".encode(sys.stderr.encoding, "backslashreplace"))
+            self._say(f"  {error.next_step}")
 
     def result(self, text: str) -> None:
-        sys.stdout.buffer.write(
-            text.encode(sys.stdout.encoding, "surrogateescape" if os.name == "posix" else "replace")
-        )
+        sys.stdout.buffer.write(text.encode(errors="surrogateescape"))
         sys.stdout.flush()
 
     def json(self, **fields: object) -> None:

@@ -8,7 +8,13 @@ import click
 from torchsmith.cli import options
 from torchsmith.system.errors import UsageError
 
-_FILE_NAMES = {"shell": "torch.flags", "json": "torch.json", "pkg-config": "torch.pc", "qmake": "torch.pri"}
+_FILE_NAMES = {
+    "shell": "torch.rsp",
+    "json": "torch.json",
+    "pkg-config": "torch.pc",
+    "qmake": "torch.pri",
+    "msbuild": "torchsmith.props",
+}
 
 
 @click.command(epilog="Example: g++ main.cpp $(torchsmith flags)")
@@ -24,18 +30,22 @@ def flags(cflags: bool, libs: bool, form: str, output: Path | None, as_json: boo
     from torchsmith.cli.console import json_text
     from torchsmith.export import formats
     from torchsmith.export.cmake_package import cmake_package
+    from torchsmith.export.msbuild import property_sheet
     from torchsmith.system.files import write_if_changed
 
     form = "json" if as_json else form
     if (cflags or libs) and form not in ("shell", "json"):
         raise UsageError(f"the {form} format always holds both kinds of flags", "Leave out --cflags and --libs.")
     console = options.console_of(given)
-    recipe = recipe_for_export(Path(), options.build_options(given), console)
+    recipe = recipe_for_export(Path(), options.build_options(given), console, for_windows=form == "msbuild")
     renderers = {
-        "shell": lambda: formats.shell(recipe, cflags=cflags or not libs, libs=libs or not cflags),
+        "shell": lambda: (formats.response_file if output else formats.shell)(
+            recipe, cflags=cflags or not libs, libs=libs or not cflags
+        ),
         "json": lambda: json_text(**formats.as_json(recipe)),
         "pkg-config": lambda: formats.pkg_config(recipe),
         "qmake": lambda: formats.qmake(recipe),
+        "msbuild": lambda: property_sheet(recipe),
     }
     files = cmake_package(recipe) if form == "cmake" else {_FILE_NAMES[form]: renderers[form]()}
     if output is None:

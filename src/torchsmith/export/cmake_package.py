@@ -3,8 +3,9 @@
 import re
 from pathlib import Path
 
-from torchsmith.export.quoting import cmake_list, cmake_text, shell_words
-from torchsmith.recipe import gnu
+from torchsmith.export.quoting import cmake_list, cmake_text, refuse, shell_words
+from torchsmith.recipe import gnu, msvc
+from torchsmith.recipe.flags import NVCC_OPTIONS
 from torchsmith.recipe.model import Recipe
 from torchsmith.sdk.describe import loaded_file
 
@@ -37,16 +38,48 @@ endif()
 """
 
 
+# The flags are for projects whose policy CMP0091 is old. The property decides `debug` against `optimized` libraries.
+_RUNTIME = """\
+set(CMAKE_MSVC_RUNTIME_LIBRARY {name})
+foreach(_torch_configuration IN ITEMS DEBUG RELEASE RELWITHDEBINFO MINSIZEREL)
+  foreach(_torch_flags IN ITEMS CMAKE_C_FLAGS_${{_torch_configuration}} CMAKE_CXX_FLAGS_${{_torch_configuration}})
+    if(DEFINED ${{_torch_flags}})
+      string(REGEX REPLACE "[-/]M[DT]d?( |$)" "{flag} " ${{_torch_flags}} "${{${{_torch_flags}}}}")
+      string(REGEX REPLACE "[-/]D ?_DEBUG( |$)" "" ${{_torch_flags}} "${{${{_torch_flags}}}}")
+    endif()
+  endforeach()
+endforeach()
+foreach(_torch_configuration IN ITEMS {others})
+  set(CMAKE_MAP_IMPORTED_CONFIG_${{_torch_configuration}} "{take}")
+endforeach()
+set_property(GLOBAL PROPERTY DEBUG_CONFIGURATIONS {debug_configurations})
+"""
+
+
 def cmake_package(recipe: Recipe) -> dict[str, str]:
     """The package's files by name."""
     header = _HEADER.format(label=recipe.sdk.label)
     release = ".".join(re.findall(r"\d+", recipe.sdk.version)[:3])
     has_cuda = "cuda" in recipe.sdk.devices
     parts = [header, _variables(recipe), _ENABLE_CUDA if has_cuda else "", "if(TARGET torch)\n  return()\nendif()\n"]
+    parts.insert(2, runtime_settings(recipe))
     return {
         "TorchConfig.cmake": "\n".join([*filter(None, parts), *_targets(recipe)]),
         "TorchConfigVersion.cmake": header + _VERSION_CHECK.format(version=cmake_text(release)),
     }
+
+
+def runtime_settings(recipe: Recipe) -> str:
+    """Gives every configuration the SDK's C runtime, and the matching build of each prebuilt library."""
+    if recipe.target.system != "windows":
+        return ""
+    return _RUNTIME.format(
+        name=msvc.runtime_name(recipe),
+        flag=msvc.runtime_flag(recipe),
+        others="RELEASE RELWITHDEBINFO MINSIZEREL" if recipe.sdk.debug else "DEBUG",
+        take="Debug;;Release;RelWithDebInfo" if recipe.sdk.debug else "Release;RelWithDebInfo;MinSizeRel;;Debug",
+        debug_configurations="Debug Release RelWithDebInfo MinSizeRel" if recipe.sdk.debug else "None",
+    )
 
 
 def _variables(recipe: Recipe) -> str:
@@ -101,11 +134,14 @@ def _targets(recipe: Recipe) -> list[str]:
 def _settings_target(recipe: Recipe) -> str:
     options = [f"$<$<COMPILE_LANGUAGE:CXX>:{option}>" for option in recipe.compile_options]
     if "cuda" in recipe.sdk.devices:
-        options += [f"$<$<COMPILE_LANGUAGE:CUDA>:{option}>" for option in gnu.NVCC_OPTIONS]
+        options += [f"$<$<COMPILE_LANGUAGE:CUDA>:{option}>" for option in NVCC_OPTIONS]
     # CMake itself gives torch's folder an rpath, and takes that out again when it installs.
     other_dirs = [folder for folder in recipe.runtime_dirs if folder != recipe.sdk.library_dir]
-    link_words = shell_words([*gnu.rpath_flags(other_dirs), *gnu.platform_link_flags(recipe)])
-    others = [path for path in recipe.libraries if path not in recipe.sdk.libraries.values()]
+    if recipe.target.system == "windows":
+        # With a dash, since CMake takes an item that begins with a slash for a path.
+        link_words = " ".join(f"-INCLUDE:{anchor}" for anchor in recipe.sdk.anchors)
+    else:
+        link_words = _verbatim([*gnu.rpath_flags(other_dirs), *gnu.platform_link_flags(recipe)])
     return _target(
         "torch::settings",
         "INTERFACE",
@@ -113,12 +149,18 @@ def _settings_target(recipe: Recipe) -> str:
         INTERFACE_COMPILE_DEFINITIONS=cmake_list(recipe.defines),
         INTERFACE_COMPILE_FEATURES=f"cxx_std_{recipe.cxx_standard}",
         INTERFACE_COMPILE_OPTIONS=cmake_text(";".join(options)),
-        INTERFACE_LINK_LIBRARIES=cmake_list([*others, *recipe.system_libraries, *filter(None, [link_words])]),
+        INTERFACE_LINK_LIBRARIES=cmake_list(
+            [*recipe.other_libraries, *recipe.system_libraries, *filter(None, [link_words])]
+        ),
     )
 
 
 def _kept(library: Path, recipe: Recipe) -> str | Path:
-    """One item, which CMake passes on as it is, and so cannot reorder."""
     if recipe.target.system != "linux":
         return library
-    return shell_words([gnu.KEEP_LINKED[0], library.as_posix(), gnu.KEEP_LINKED[1]])
+    return _verbatim([gnu.KEEP_LINKED[0], library.as_posix(), gnu.KEEP_LINKED[1]])
+
+
+def _verbatim(words: list[str]) -> str:
+    """One link item, which CMake cannot reorder. It passes it on as it is, and only some generators then expand a $."""
+    return shell_words(refuse(word, r"\$", "CMake's link line") for word in words)

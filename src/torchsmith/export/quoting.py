@@ -30,10 +30,15 @@ def cmake_text(value: str | Path) -> str:
     return '"' + re.sub(r'([\\"$])', r"\\\1", refuse(text, "", "CMake")) + '"'
 
 
+def cmake_value(values: Iterable[str | Path]) -> str:
+    """A list as CMake holds it in a variable."""
+    texts = (value.as_posix() if isinstance(value, Path) else value for value in values)
+    return ";".join(refuse(text, r";|\$<", "CMake") for text in texts)
+
+
 def cmake_list(values: Iterable[str | Path]) -> str:
     """One quoted argument that holds a list."""
-    texts = (value.as_posix() if isinstance(value, Path) else value for value in values)
-    return cmake_text(";".join(refuse(text, r";|\$<", "CMake") for text in texts))
+    return cmake_text(cmake_value(values))
 
 
 def ninja_value(text: str) -> str:

@@ -1,1 +1,1 @@
-"""Sdk + Target + Toolchain -> Recipe, and its spelling for each kind of compiler. Pure."""
+"""Sdk + Target + Toolchain -> Recipe, and its spelling for each kind of compiler."""

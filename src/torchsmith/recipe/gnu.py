@@ -1,34 +1,20 @@
-"""A Recipe in the words of GCC, Clang and nvcc."""
+"""A Recipe in the words of GCC and Clang."""
 
 from collections.abc import Iterable
 from pathlib import Path
 
 from torchsmith.recipe.model import Recipe, is_system_library_dir
 from torchsmith.system.errors import TorchsmithError
-from torchsmith.toolchain.cuda import CudaToolchain
 
 KEEP_LINKED = ("-Wl,--push-state,--no-as-needed", "-Wl,--pop-state")
-# torch's headers call constexpr functions and define lambdas in device code.
-NVCC_OPTIONS = ("--expt-relaxed-constexpr", "--expt-extended-lambda")
 
 
 def compile_flags(recipe: Recipe) -> list[str]:
     # gnu++, as CMake has it: -std=c++20 would hide declarations that a plain `g++ main.cpp` sees.
-    return [f"-std=gnu++{recipe.cxx_standard}", *recipe.compile_options, *_preprocessor_flags(recipe)]
+    return [f"-std=gnu++{recipe.cxx_standard}", *recipe.compile_options, *preprocessor_flags(recipe)]
 
 
-def nvcc_flags(recipe: Recipe, cuda: CudaToolchain) -> list[str]:
-    flags = [f"-std=c++{recipe.cxx_standard}", "-ccbin", cuda.host.argv[0], *NVCC_OPTIONS]
-    for architecture in cuda.architectures:
-        number, _, only_real = architecture.partition("-")
-        flags += [f"-gencode=arch=compute_{number},code=sm_{number}"]
-        flags += [] if only_real else [f"-gencode=arch=compute_{number},code=compute_{number}"]
-    if cuda.host.family == "clang":
-        flags += [f"-Xcompiler={option}" for option in recipe.compile_options]
-    return [*flags, *_preprocessor_flags(recipe)]
-
-
-def _preprocessor_flags(recipe: Recipe) -> list[str]:
+def preprocessor_flags(recipe: Recipe) -> list[str]:
     includes = (word for folder in recipe.include_dirs for word in ("-isystem", str(folder)))
     return [*(f"-D{define}" for define in recipe.defines), *includes]
 
@@ -37,11 +23,12 @@ def link_flags(recipe: Recipe) -> list[str]:
     """They work anywhere after the objects, and leave the linker's state as they found it."""
     library_dir = recipe.sdk.library_dir
     flags = [] if is_system_library_dir(library_dir) else [f"-L{library_dir}"]
-    kept = [f"-l{path.stem.removeprefix('lib')}" for path in recipe.kept_libraries]
+    # c10 too: only a library that the program itself names is looked up in its RPATH before LD_LIBRARY_PATH.
+    kept = [f"-l{name}" for name in recipe.sdk.libraries]
     if recipe.target.system == "linux":
         # One word, because Meson, qmake and pkg-config all reorder or merge the words that they are given.
         kept = [",".join([KEEP_LINKED[0], *kept, KEEP_LINKED[1].removeprefix("-Wl,")])]
-    others = [*map(str, recipe.libraries), *(f"-l{name}" for name in recipe.system_libraries)]
+    others = [*map(str, recipe.other_libraries), *(f"-l{name}" for name in recipe.system_libraries)]
     return [*flags, *kept, *others, *rpath_flags(recipe.runtime_dirs), *platform_link_flags(recipe)]
 
 

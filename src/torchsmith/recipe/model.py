@@ -13,7 +13,7 @@ from torchsmith.toolchain.compiler import Compiler
 
 # Nothing in a program refers to these: they register their kernels as they load. `torch` loads the other backends.
 _SELF_REGISTERING = ("torch", "torch_cpu", "torch_cuda", "torch_cuda_cu", "torch_cuda_cpp", "torch_hip", "torch_xpu")
-_OLDEST_FOR_CXX20 = {"gcc": 10, "clang": 10}
+_OLDEST_FOR_CXX20 = {"gcc": 10, "clang": 10, "clang-cl": 13, "msvc": 1929}
 
 
 class Recipe(msgspec.Struct, frozen=True):
@@ -32,6 +32,11 @@ class Recipe(msgspec.Struct, frozen=True):
     extras: tuple[NvidiaLibrary, ...]
 
     @property
+    def other_libraries(self) -> list[Path]:
+        """Those that are not torch's own."""
+        return [path for path in self.libraries if path not in self.sdk.libraries.values()]
+
+    @property
     def abi_define(self) -> str | None:
         return next((define for define in self.defines if define.startswith("_GLIBCXX_USE_CXX11_ABI")), None)
 
@@ -47,6 +52,8 @@ def make_recipe(sdk: Sdk, compiler: Compiler | None, extras: Sequence[NvidiaLibr
         and compiler.major >= 18
         and not sdk.mangles_like_clang_18
     )
+    options = ("-fclang-abi-compat=17",) if needs_older_mangling else ()
+    is_windows = sdk.target.system == "windows"
     runtime_dirs = (*sdk.runtime_dirs, *(extra.runtime_dir for extra in extras))
     # A folder that the compiler searches by itself must not be named again: that would break #include_next.
     implicit = {"/usr/include", *(compiler.include_dirs if compiler else ())}
@@ -56,8 +63,9 @@ def make_recipe(sdk: Sdk, compiler: Compiler | None, extras: Sequence[NvidiaLibr
         target=sdk.target,
         cxx_standard=sdk.cxx_standard,
         include_dirs=tuple(folder for folder in dict.fromkeys(include_dirs) if str(folder) not in implicit),
-        defines=(*abi, *sdk.defines),
-        compile_options=("-fclang-abi-compat=17",) if needs_older_mangling else (),
+        # windows.h would otherwise make macros of min and max, which torch's headers use as names.
+        defines=(*abi, *(["NOMINMAX"] if is_windows else []), *sdk.defines),
+        compile_options=("/EHsc", "/bigobj", *sdk.msvc_options) if is_windows else options,
         kept_libraries=tuple(path for name, path in sdk.libraries.items() if name in _SELF_REGISTERING),
         libraries=(
             *(path for name, path in sdk.libraries.items() if name not in _SELF_REGISTERING),

@@ -3,7 +3,8 @@
 import re
 from pathlib import Path
 
-from torchsmith.binary.library import elf_names_contain, read_binary
+from torchsmith.binary.library import Binary, elf_names_contain, read_binary
+from torchsmith.sdk.anchors import find_anchors
 from torchsmith.sdk.layout import Layout, editable_checkout
 from torchsmith.sdk.model import Sdk
 from torchsmith.system.errors import NotAnSdkError
@@ -34,6 +35,7 @@ def read_sdk(layout: Layout) -> Sdk:
     core = read_binary(loaded_file(libraries["c10"]))
     is_elf = core.target.system == "linux"
     package_dir = _stock_package_dir(layout)
+    targets = read_if_present(package_dir.parent / "Caffe2" / "Caffe2Targets.cmake") if package_dir else ""
     build_macros = _header_text(layout, "c10/macros/cmake_macros.h", "torch/headeronly/macros/cmake_macros.h")
     outside = tuple(name for name in ("glog", "gflags") if f"\n#define C10_USE_{name.upper()}" in build_macros)
     version, tag = _version_and_tag(layout, package_dir)
@@ -48,11 +50,13 @@ def read_sdk(layout: Layout) -> Sdk:
         target=core.target,
         cxx_standard=_cxx_standard(layout, package_dir),
         cxx11_abi=elf_names_contain(core.path, b"__cxx1112basic_string") if is_elf else None,
-        debug=any(re.fullmatch(r"(?i)(msvcp140d|ucrtbased)\.dll", name) for name in core.needed),
+        debug=imports_debug_runtime(core),
         mangles_like_clang_18=is_elf and elf_names_contain(libraries["torch_cpu"], b"TnNSt9enable_if"),
         include_dirs=(layout.include_dir, layout.include_dir / API_HEADERS),
         nvidia_include_dirs=_nvidia_folders(layout, device, "include"),
-        defines=_defines(layout, package_dir, outside),
+        defines=_defines(layout, targets, outside),
+        msvc_options=("/permissive-",) if "/permissive-" in targets else (),
+        anchors=find_anchors(libraries, targets),
         library_dir=layout.library_dir,
         libraries=libraries,
         outside_libraries=outside,
@@ -61,6 +65,10 @@ def read_sdk(layout: Layout) -> Sdk:
         stock_package_dir=package_dir,
         fingerprint=_fingerprint(layout),
     )
+
+
+def imports_debug_runtime(binary: Binary) -> bool:
+    return any(re.fullmatch(r"(?i)(msvcp140d|vcruntime140d|ucrtbased)\.dll", name) for name in binary.needed)
 
 
 def loaded_file(library: Path) -> Path:
@@ -161,8 +169,7 @@ def _cxx_standard(layout: Layout, package_dir: Path | None) -> int:
     return max(map(int, asked), default=14)
 
 
-def _defines(layout: Layout, package_dir: Path | None, outside_libraries: tuple[str, ...]) -> tuple[str, ...]:
-    targets = read_if_present(package_dir.parent / "Caffe2" / "Caffe2Targets.cmake") if package_dir else ""
+def _defines(layout: Layout, targets: str, outside_libraries: tuple[str, ...]) -> tuple[str, ...]:
     defines: list[str] = []
     for name, properties in re.findall(r"set_target_properties\((\w+) PROPERTIES(.*?)\n\)", targets, re.DOTALL):
         if name in _LIBRARY_NAMES:

@@ -34,6 +34,7 @@ from torchsmith.system.files import digest, sha256_of
 from torchsmith.system.home import home, locked
 from torchsmith.system.report import Reporter
 from torchsmith.system.target import Target
+from torchsmith.system.windows import unlimited
 
 
 class Installer(msgspec.Struct, frozen=True):
@@ -92,12 +93,12 @@ class Installer(msgspec.Struct, frozen=True):
         """A folder on the store's file system, for one process at a time. What a killed one left is dropped."""
         folder = store.store_folder() / ".work" / key
         with locked(folder, "another torchsmith that installs this SDK", self.reporter):
-            shutil.rmtree(folder, ignore_errors=True)
+            shutil.rmtree(unlimited(folder), ignore_errors=True)
             folder.mkdir()
             try:
                 yield folder
             finally:
-                shutil.rmtree(folder, ignore_errors=True)
+                shutil.rmtree(unlimited(folder), ignore_errors=True)
 
     def _install_first(self, sources: list[Source], spec: SdkSpec, target: Target, workspace: Path) -> StoredSdk:
         failures: dict[Source, TorchsmithError] = {}

@@ -25,6 +25,9 @@ class Sdk(msgspec.Struct, frozen=True):
     nvidia_include_dirs: tuple[Path, ...]
     """The headers of the NVIDIA wheels beside it, which torch's CUDA headers include."""
     defines: tuple[str, ...]
+    msvc_options: tuple[str, ...]
+    """What its CMake package adds for cl beyond /EHsc and /bigobj."""
+    anchors: tuple[str, ...]
     library_dir: Path
     libraries: dict[str, Path]
     """torch's own libraries by short name, each as the file that a linker takes."""

@@ -84,7 +84,8 @@ def _failure(wanted: str, output: str) -> TorchsmithError:
         )
     if _NO_ANSWER.search(output):
         return UnreachableError("no answer from the index", "Check the network and pip's proxy settings.")
-    if "No matching distribution" in output:
+    # pip words it the second way when the user has a constraint on torch.
+    if "No matching distribution" in output or "no matching distributions available" in output:
         return NotOfferedError("not there")
     last_words = without_secrets("\n  ".join(output.strip().splitlines()[-12:]))
     return TorchsmithError(f"pip could not get {wanted}:\n  {last_words}", "`pip config list` shows pip's settings.")

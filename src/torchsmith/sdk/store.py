@@ -13,6 +13,7 @@ from torchsmith.system.errors import DamagedFileError, NotAnSdkError
 from torchsmith.system.files import draft_of, read_if_present, write_if_changed
 from torchsmith.system.home import home, load_record, save_record
 from torchsmith.system.target import Target
+from torchsmith.system.windows import unlimited
 
 STORE_FORMAT = 1
 _RECEIPT = "receipt.json"
@@ -100,4 +101,4 @@ def add(draft: Path, sdk: Sdk, receipt: Receipt) -> StoredSdk:
 
 def remove(folder: Path) -> None:
     # Renamed first, so that a kill leaves no half of an SDK under its name.
-    shutil.rmtree(folder.rename(draft_of(folder)))
+    shutil.rmtree(unlimited(folder.rename(draft_of(folder))))

@@ -9,6 +9,7 @@ from pathlib import Path, PurePosixPath
 
 from torchsmith.system.errors import DamagedFileError
 from torchsmith.system.report import Reporter
+from torchsmith.system.windows import unlimited
 
 MAX_ENTRIES = 200_000
 MAX_UNPACKED_BYTES = 40 << 30
@@ -16,6 +17,7 @@ _MAX_LINK_BYTES = 4096
 
 
 def unpack(archive: Path, destination: Path, wanted: Callable[[PurePosixPath], bool], reporter: Reporter) -> None:
+    destination = unlimited(destination)
     try:
         with zipfile.ZipFile(archive) as source, reporter.step(f"Unpacking {archive.name}") as advance:
             entries = _checked_entries(source, archive, wanted)

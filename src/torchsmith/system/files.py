@@ -11,12 +11,18 @@ from torchsmith.system.errors import TorchsmithError
 MAX_TEXT_BYTES = 16 << 20
 
 
-def read_text(path: Path) -> str:
-    """Reads a file that a person may have saved, as UTF-8 or UTF-16, with or without a byte order mark."""
+def read_bytes(path: Path) -> bytes:
+    """For a text file of the user's, so it has a limit."""
     with path.open("rb") as stream:
         data = stream.read(MAX_TEXT_BYTES + 1)
     if len(data) > MAX_TEXT_BYTES:
         raise TorchsmithError(f"{path} is larger than {MAX_TEXT_BYTES >> 20} MB", "Check that it is the right file.")
+    return data
+
+
+def read_text(path: Path) -> str:
+    """Reads a file that a person may have saved, as UTF-8 or UTF-16, with or without a byte order mark."""
+    data = read_bytes(path)
     return data.decode(json.detect_encoding(data), "replace")
 
 
@@ -29,12 +35,14 @@ def write_if_changed(path: Path, content: str | bytes, *, executable: bool = Fal
     data = content.encode("utf-8", "surrogateescape") if isinstance(content, str) else content
     if path.is_file() and path.read_bytes() == data:
         return False
+    # A file of the user's may be a link into their dotfiles.
+    path = path.resolve() if path.is_symlink() else path
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = draft_of(path)
     try:
         draft.write_bytes(data)
-        if executable:
-            draft.chmod(0o755)
+        if executable or path.is_file():
+            draft.chmod(0o755 if executable else path.stat().st_mode)
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)

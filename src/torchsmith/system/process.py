@@ -1,6 +1,7 @@
 """Commands as values, and the ways to run them. None goes through a shell."""
 
 import os
+import re
 import shlex
 import signal
 import subprocess
@@ -40,6 +41,21 @@ def join_words(words: Sequence[str]) -> str:
     return subprocess.list2cmdline(words) if sys.platform == "win32" else shlex.join(words)
 
 
+def split_words(text: str, *, windows: bool = sys.platform == "win32") -> list[str]:
+    """The reverse of join_words. On Windows a backslash is part of a path, and only a quote can be escaped."""
+    if not windows:
+        return shlex.split(text)
+    words = re.findall(r'(?:\\\\|\\"|"(?:\\\\|\\"|[^"])*"?|[^\s"])+', text)
+    return [
+        re.sub(r'(\\*)"', lambda found: found[1][: len(found[1]) // 2] + '"' * (len(found[1]) % 2), w) for w in words
+    ]
+
+
+def response_file_text(words: Sequence[str]) -> str:
+    """For cl and link, which take a file without a byte order mark to be in the legacy code page."""
+    return f"\ufeff{subprocess.list2cmdline(words)}\n"
+
+
 def capture(argv: Sequence[str | Path], environment: Mapping[str, str] | None = None, stdin: bytes = b"") -> Outcome:
     done = subprocess.run(argv, input=stdin, capture_output=True, env={**os.environ, **(environment or {})})
     return Outcome(done.returncode, done.stdout, done.stderr)
@@ -76,7 +92,8 @@ def hand_over(command: Command) -> int:
     if sys.platform == "win32":
         # Windows has no exec. Ctrl-C reaches the program through the shared console.
         signal.signal(signal.SIGINT, lambda *_: None)
-        return call(command)
+        # A crash's status, such as 0xC0000005, is too large for sys.exit unless it is signed.
+        return (call(command) + 2**31) % 2**32 - 2**31
     # Python ignores these two, and a program would inherit that.
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     signal.signal(signal.SIGXFSZ, signal.SIG_DFL)

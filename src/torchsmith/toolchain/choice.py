@@ -1,18 +1,21 @@
 """Which compiler a command uses, and why."""
 
 import os
-import shlex
+import re
 import shutil
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import msgspec
 
 from torchsmith.system.errors import TorchsmithError
 from torchsmith.system.files import absolute
+from torchsmith.system.process import split_words
 from torchsmith.system.report import Reporter
+from torchsmith.system.target import Target, host_target
+from torchsmith.toolchain import visual_studio
 from torchsmith.toolchain.bundled import stand_in_for
-from torchsmith.toolchain.compiler import INSTALL_A_COMPILER, Compiler, describe_compiler
+from torchsmith.toolchain.compiler import INSTALL_A_COMPILER, Compiler, describe_compiler, is_cl
 
 WRAPPER_NAME = "torchsmith-c++"
 _LAUNCHERS = ("ccache", "sccache", "distcc", "icecc")
@@ -28,6 +31,8 @@ class Toolchain(msgspec.Struct, frozen=True):
     """The bundled Clang, where it may compile in place of GCC."""
     accelerate: bool = True
     is_named: bool = False
+    environment: dict[str, str] = {}
+    """What its tools need beyond the user's own variables: Visual Studio's developer environment."""
 
     @property
     def label(self) -> str:
@@ -35,36 +40,94 @@ class Toolchain(msgspec.Struct, frozen=True):
             return f"bundled {self.stand_in.label} with {self.compiler.label}'s libraries"
         return self.compiler.label
 
+    def companion(self, name: str) -> str:
+        """link or lib, or LLVM's twin of it for clang-cl. Git for Windows has a link.exe too, so PATH comes last."""
+        program = Path(self.compiler.argv[0])
+        twins = [{"link": "lld-link", "lib": "llvm-lib"}[name]] if self.compiler.family == "clang-cl" else []
+        places = (str(program.parent), str(program.resolve().parent), self.environment.get("PATH"))
+        for candidate in [*twins, name]:
+            if found := next(filter(None, (shutil.which(candidate, path=place) for place in places)), None):
+                return str(absolute(found))
+        raise TorchsmithError(f"{program} has no {name}.exe beside it", visual_studio.INSTALL_BUILD_TOOLS)
 
-def choose_toolchain(named: dict[str, str | None], reporter: Reporter, *, accelerate: bool) -> Toolchain:
+
+def choose_toolchain(
+    named: Mapping[str, str | None],
+    reporter: Reporter,
+    *,
+    accelerate: bool,
+    target: Target | None = None,
+    newest_msvc: int | None = None,
+) -> Toolchain:
     """`named` maps each option or setting that can name a compiler to its value, the strongest first."""
+    target = target or host_target()
     variables = {variable: os.environ.get(variable) for variable in ("TORCHSMITH_CXX", "CXX")}
-    for origin, text in {**named, **variables}.items():
-        # `make CXX=torchsmith-c++` hands that variable down to the wrapper itself.
-        if text and WRAPPER_NAME not in text:
-            reporter.detail(f"compiler: {text}, named by {origin}")
-            return toolchain_of(_words_of(text), accelerate=accelerate, is_named=True)
-    for name in _USUAL_NAMES:
-        if shutil.which(name):
-            toolchain = toolchain_of([name], accelerate=accelerate, is_named=False)
-            reporter.detail(f"compiler: none is named, and {toolchain.compiler.argv[0]} is the first on PATH")
-            if toolchain.stand_in:
-                reporter.detail("compiler: the bundled Clang stands in for it, since GCC has no header modules")
-            return toolchain
-    raise TorchsmithError("no C++ compiler or standard library was found on PATH", INSTALL_A_COMPILER)
+    # `make CXX=torchsmith-c++` hands that variable down to the wrapper itself.
+    wishes = [(origin, text) for origin, text in {**named, **variables}.items() if text and WRAPPER_NAME not in text]
+    if wishes:
+        reporter.detail(f"compiler: {wishes[0][1]}, named by {wishes[0][0]}")
+        words = _words_of(wishes[0][1])
+    elif target.system == "windows":
+        words = ["cl" if host_target().system == "windows" else "clang-cl"]
+        reporter.detail(f"compiler: none is named, and {target} needs {words[0]}")
+    elif words := [name for name in _USUAL_NAMES if shutil.which(name)][:1]:
+        reporter.detail(f"compiler: none is named, and {words[0]} is the first on PATH")
+    else:
+        raise TorchsmithError("no C++ compiler or standard library was found on PATH", INSTALL_A_COMPILER)
+    environment = {}
+    if host_target().system == "windows" and any(is_cl(words[index:]) for index in range(len(words))):
+        environment = _visual_studio_environment(target, newest_msvc, reporter)
+    toolchain = toolchain_of(words, accelerate=accelerate, is_named=bool(wishes), environment=environment)
+    if toolchain.stand_in:
+        reporter.detail("compiler: the bundled Clang stands in for it, since GCC has no header modules")
+    return toolchain
 
 
-def toolchain_of(words: Sequence[str], *, accelerate: bool, is_named: bool) -> Toolchain:
+def _visual_studio_environment(target: Target, newest_msvc: int | None, reporter: Reporter) -> dict[str, str]:
+    if visual_studio.is_developer_prompt(target) and newest_msvc is None:
+        reporter.detail("compiler: this is a developer prompt, so its environment is used")
+        return {}
+    toolset = visual_studio.choose_toolset(visual_studio.find_toolsets(), newest_msvc)
+    reporter.detail(f"compiler: toolset {toolset.version} of {toolset.installation}")
+    environment = visual_studio.developer_environment(toolset, target, reporter)
+    # Visual Studio's own clang-cl, and LLVM's installer's, need not be on any PATH.
+    llvm = toolset.installation / "VC" / "Tools" / "Llvm" / ("x64" if host_target().arch == "x86_64" else "ARM64")
+    folders = [llvm / "bin", Path(os.environ.get("PROGRAMFILES", ""), "LLVM", "bin")]
+    return {**environment, "PATH": os.pathsep.join([environment["PATH"], *map(str, filter(Path.is_dir, folders))])}
+
+
+def toolchain_of(
+    words: Sequence[str], *, accelerate: bool, is_named: bool, environment: Mapping[str, str] | None = None
+) -> Toolchain:
     """`words` is a compiler, perhaps with a launcher before it and flags after it. A named one is obeyed."""
-    launcher = [_on_path(word) for word in words[:-1] if is_launcher(word)]
+    environment = dict(environment or {})
+    launcher = [_on_path(word, None) for word in words[:-1] if is_launcher(word)]
     program, *flags = words[len(launcher) :]
-    path = _on_path(program)
+    path = _on_path(program, environment.get("PATH"))
     # Distributions put links named g++ that lead to ccache at the front of PATH.
     if is_launcher(real := str(Path(path).resolve())):
         launcher, path = launcher or [real], _behind_launcher(Path(program).name)
-    compiler = describe_compiler([path, *flags])
+    compiler = describe_compiler([path, *flags], environment)
+    refuse_unsupported(compiler)
     stand_in = stand_in_for(compiler) if accelerate and not is_named else None
-    return Toolchain(compiler, tuple(launcher), stand_in, accelerate, is_named)
+    return Toolchain(compiler, tuple(launcher), stand_in, accelerate, is_named, environment)
+
+
+def refuse_unsupported(compiler: Compiler) -> None:
+    program = compiler.argv[0]
+    use_cl = "Use cl or clang-cl: leave out --compiler, and unset CXX."
+    if "msvc" in compiler.triple and not compiler.speaks_msvc:
+        raise TorchsmithError(f"{program} takes GCC's flags, and libtorch for Windows needs Microsoft's", use_cl)
+    if re.search("mingw|cygwin|msys|windows-gnu", compiler.triple):
+        raise TorchsmithError(
+            f"{program} is MinGW or Cygwin, whose C++ cannot link to libtorch: its DLLs have Microsoft's C++ ABI",
+            use_cl,
+        )
+    if compiler.target.arch == "x86":
+        raise TorchsmithError(
+            f"{program} builds 32-bit programs, and libtorch is published for 64 bits only",
+            "Name the 64-bit compiler, or leave out --compiler and unset CXX.",
+        )
 
 
 def is_launcher(program: str) -> bool:
@@ -75,13 +138,13 @@ def _words_of(text: str) -> list[str]:
     if shutil.which(text):
         return [text]
     try:
-        return shlex.split(text) or [text]
+        return split_words(text) or [text]
     except ValueError:
         return [text]
 
 
-def _on_path(program: str) -> str:
-    if found := shutil.which(program):
+def _on_path(program: str, path: str | None) -> str:
+    if found := shutil.which(program, path=path):
         return str(absolute(found))
     raise TorchsmithError(
         f"the compiler {program} was not found", "Give its full path, or check --compiler, CXX and torchsmith.toml."

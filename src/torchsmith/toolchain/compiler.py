@@ -1,7 +1,8 @@
 """One C++ compiler, described by asking it once."""
 
+import os
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Literal
 
@@ -12,6 +13,7 @@ from torchsmith.system.files import digest, stamp
 from torchsmith.system.home import remembered
 from torchsmith.system.process import capture, join_words
 from torchsmith.system.target import System, Target, target_of
+from torchsmith.system.windows import utf8_console
 
 INSTALL_A_COMPILER = (
     "Install g++ with its standard library: `apt install g++` on Debian and Ubuntu, `dnf install gcc-c++` on Fedora,"
@@ -20,11 +22,19 @@ INSTALL_A_COMPILER = (
 INCLUDE_VARIABLES = ("CPATH", "CPLUS_INCLUDE_PATH")
 
 _STANDARD_OF_YEAR = {"1997": 98, "2011": 11, "2014": 14, "2017": 17, "2020": 20}
+_TITLES = {"gcc": "GCC", "clang": "Clang", "msvc": "MSVC", "clang-cl": "clang-cl"}
+_CL_PROBE = """\
+#include "torchsmith-probe.h"
+#if __has_include(<cstddef>)
+has_library
+#endif
+facts _MSC_VER __clang_major__ __clang_minor__ __clang_patchlevel__ _M_X64 _M_ARM64
+"""
 
 
 class Compiler(msgspec.Struct, frozen=True):
     argv: tuple[str, ...]
-    family: Literal["gcc", "clang"]
+    family: Literal["gcc", "clang", "msvc", "clang-cl"]
     version: str
     triple: str
     target: Target
@@ -34,20 +44,69 @@ class Compiler(msgspec.Struct, frozen=True):
     """Where it looks by itself."""
     sysroot: str
     fingerprint: str
+    includes_prefix: str = ""
+    """What /showIncludes puts before each path, in the language that Visual Studio was installed in."""
+
+    @property
+    def speaks_msvc(self) -> bool:
+        return self.family in ("msvc", "clang-cl")
 
     @property
     def major(self) -> int:
-        return int(self.version.partition(".")[0])
+        """For cl, _MSC_VER."""
+        major, minor = self.version.split(".")[:2]
+        return int(major + minor) if self.family == "msvc" else int(major)
 
     @property
     def label(self) -> str:
-        return f"{'GCC' if self.family == 'gcc' else 'Clang'} {self.version}"
+        return f"{_TITLES[self.family]} {self.version}"
 
 
-def describe_compiler(argv: Sequence[str]) -> Compiler:
-    """`argv` starts with the compiler's full path."""
+def is_cl(argv: Sequence[str]) -> bool:
+    return bool(re.fullmatch(r"(?i)(clang-)?cl(-\d+)?", Path(argv[0]).stem)) or "--driver-mode=cl" in argv
+
+
+def describe_compiler(argv: Sequence[str], environment: Mapping[str, str] | None = None) -> Compiler:
+    """`argv` starts with the compiler's full path. `environment` is what it needs beyond the user's own."""
+    if is_cl(argv):
+        variables = {"INCLUDE": os.environ.get("INCLUDE", ""), **(environment or {})}
+        fingerprint = digest(tuple(argv), stamp(argv[:1]), variables["INCLUDE"])
+        return remembered("compilers", fingerprint, Compiler, lambda: _ask_cl(tuple(argv), variables, fingerprint))
     fingerprint = digest(tuple(argv), stamp(argv[:1]))
     return remembered("compilers", fingerprint, Compiler, lambda: _ask(tuple(argv), fingerprint))
+
+
+def _ask_cl(argv: tuple[str, ...], environment: Mapping[str, str], fingerprint: str) -> Compiler:
+    import tempfile
+
+    with tempfile.TemporaryDirectory(prefix="torchsmith-") as folder, utf8_console():
+        Path(folder, "torchsmith-probe.h").touch()
+        (source := Path(folder, "probe.cpp")).write_text(_CL_PROBE)
+        answer = capture([*argv, "/nologo", "/EP", "/showIncludes", f"/Tp{source}"], environment)
+    facts = re.search(r"^facts (\d\d)(\d\d) (\w+) (\w+) (\w+) (\w+) (\w+)", answer.text, re.MULTILINE)
+    if facts is None or "has_library" not in answer.text:
+        problem = "has no C++ standard library: it cannot find <cstddef>" if facts else "does not answer as cl does"
+        raise TorchsmithError(
+            f"{join_words(argv)} {problem}",
+            'Add Visual Studio\'s workload "Desktop development with C++". Off Windows, set INCLUDE and LIB.',
+        )
+    major, minor, *clang, x64, arm64 = facts.groups()
+    is_clang = clang[0].isdigit()
+    arch = "aarch64" if arm64.isdigit() else "x86_64" if x64.isdigit() else "x86"
+    prefix = re.search(r"^(.*?:) +(?:\w:)?[\\/].*torchsmith-probe\.h", answer.messages + answer.text, re.MULTILINE)
+    return Compiler(
+        argv=argv,
+        family="clang-cl" if is_clang else "msvc",
+        version=".".join(clang if is_clang else [major, minor]),
+        triple=f"{arch}-pc-windows-msvc",
+        target=target_of("windows", arch),
+        standard_library="other",
+        default_standard=14,
+        include_dirs=tuple(os.path.realpath(folder) for folder in environment["INCLUDE"].split(";") if folder),
+        sysroot="",
+        fingerprint=fingerprint,
+        includes_prefix=prefix[1] if prefix else "Note: including file:",
+    )
 
 
 def _ask(argv: tuple[str, ...], fingerprint: str) -> Compiler:

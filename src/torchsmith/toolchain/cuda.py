@@ -50,6 +50,13 @@ def choose_host_compiler(preferred: Compiler, include_dir: Path, cuda_version: s
         if not (path := shutil.which(named)):
             raise TorchsmithError(f"CUDAHOSTCXX names {named}, which was not found", "Mend or unset CUDAHOSTCXX.")
         preferred, is_named = describe_compiler([path]), True
+    if preferred.family == "clang-cl":
+        raise TorchsmithError("nvcc takes only cl as its host compiler on Windows", "Leave out --compiler clang-cl.")
+    if preferred.family == "msvc" and preferred.major > limits.get("msvc", preferred.major):
+        raise TorchsmithError(
+            f"CUDA {cuda_version} accepts _MSC_VER up to {limits['msvc']}, not {preferred.label}",
+            "Name no compiler by its path, so that torchsmith can choose a toolset.",
+        )
     if preferred.major <= limits.get(preferred.family, preferred.major):
         return preferred
     if not is_named and (older := next(_gcc_up_to(limits.get("gcc", 0)), None)):

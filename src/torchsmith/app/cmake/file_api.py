@@ -1,4 +1,4 @@
-"""Asks CMake which programs a project has."""
+"""Asks CMake what a project builds and links."""
 
 import re
 from pathlib import Path
@@ -42,22 +42,44 @@ class _Artifact(msgspec.Struct):
     path: str
 
 
+class _Fragment(msgspec.Struct):
+    fragment: str
+    role: str
+
+
+class _LinkStep(msgspec.Struct, rename="camel"):
+    command_fragments: list[_Fragment] = []
+
+
 class _Target(_Named):
     type: str
     artifacts: list[_Artifact] = []
+    link: _LinkStep | None = None
 
 
-def read_programs(build_folder: Path) -> list[Program]:
+class Targets(msgspec.Struct, frozen=True):
+    project_name: str
+    programs: list[Program]
+    shared_libraries: list[Path]
+    prebuilt_libraries: list[Path]
+    """The .lib files from outside the project that it links by their full paths."""
+
+
+def read_targets(build_folder: Path) -> Targets:
     reply = build_folder / _REPLY
     index = msgspec.json.decode(max(reply.glob("index-*.json")).read_bytes(), type=_Index)
     link = msgspec.json.decode(index.reply["client-torchsmith"], type=dict[str, _Link])[QUERY.name]
     model = msgspec.json.decode((reply / link.json_file).read_bytes(), type=_Codemodel).configurations[0]
-    targets = (msgspec.json.decode((reply / one.json_file).read_bytes(), type=_Target) for one in model.targets)
-    return [
-        Program(target.name, build_folder / target.artifacts[0].path, target.name == model.projects[0].name)
-        for target in targets
-        if target.type == "EXECUTABLE"
-    ]
+    targets = [msgspec.json.decode((reply / one.json_file).read_bytes(), type=_Target) for one in model.targets]
+    files = {target.name: build_folder / target.artifacts[0].path for target in targets if target.artifacts}
+    fragments = (one for target in targets if target.link for one in target.link.command_fragments)
+    linked = dict.fromkeys(Path(one.fragment.strip('"')) for one in fragments if one.role == "libraries")
+    return Targets(
+        model.projects[0].name,
+        [Program(t.name, files[t.name], t.name == model.projects[0].name) for t in targets if t.type == "EXECUTABLE"],
+        [files[target.name] for target in targets if target.type in ("SHARED_LIBRARY", "MODULE_LIBRARY")],
+        [path for path in linked if path.is_absolute() and path.suffix.lower() == ".lib"],
+    )
 
 
 def choose_program(programs: list[Program], name: str | None) -> Program:

@@ -4,11 +4,13 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from torchsmith.app.setup import BuildOptions, Setup
-from torchsmith.export.quoting import cmake_list, cmake_text
-from torchsmith.recipe import gnu
+from torchsmith.export.cmake_package import runtime_settings
+from torchsmith.export.quoting import cmake_text, cmake_value
+from torchsmith.recipe import gnu, msvc
 from torchsmith.recipe.model import Recipe
 from torchsmith.system.files import absolute
 from torchsmith.system.process import join_words
+from torchsmith.system.target import host_target
 from torchsmith.toolchain.bundled import build_tool
 from torchsmith.toolchain.cuda import CudaToolchain
 
@@ -19,24 +21,27 @@ foreach(name IN ITEMS TorchConfig.cmake TorchConfigVersion.cmake)
 endforeach()
 """
 
-# At the end, and not through CMAKE_CXX_COMPILER_LAUNCHER, because many projects set that to ccache themselves.
-_LAUNCHERS = """\
-function(_torchsmith_accelerate folder)
-  get_property(targets DIRECTORY "${folder}" PROPERTY BUILDSYSTEM_TARGETS)
+# Changes to targets come at the end, because many projects set their own launcher (ccache) and C runtime.
+_FOR_EACH_TARGET = """\
+function(_torchsmith_adjust folder)
+  get_property(targets DIRECTORY "${{folder}}" PROPERTY BUILDSYSTEM_TARGETS)
   foreach(target IN LISTS targets)
-    foreach(property IN ITEMS CXX_COMPILER_LAUNCHER CXX_LINKER_LAUNCHER)
-      get_property(own TARGET "${target}" PROPERTY ${property})
-      if(NOT own OR own MATCHES "^([^;]*/)?(s?ccache|distcc|icecc)(.exe)?$")
-        set_property(TARGET "${target}" PROPERTY ${property} ${TORCHSMITH_LAUNCHER} ${own})
-      endif()
-    endforeach()
-  endforeach()
-  get_property(folders DIRECTORY "${folder}" PROPERTY SUBDIRECTORIES)
+{changes}  endforeach()
+  get_property(folders DIRECTORY "${{folder}}" PROPERTY SUBDIRECTORIES)
   foreach(inner IN LISTS folders)
-    _torchsmith_accelerate("${inner}")
+    _torchsmith_adjust("${{inner}}")
   endforeach()
 endfunction()
-cmake_language(DEFER DIRECTORY "${CMAKE_SOURCE_DIR}" CALL _torchsmith_accelerate "${CMAKE_SOURCE_DIR}")
+cmake_language(DEFER DIRECTORY "${{CMAKE_SOURCE_DIR}}" CALL _torchsmith_adjust "${{CMAKE_SOURCE_DIR}}")
+"""
+_SET_LAUNCHER = """\
+    get_property(own TARGET "${{target}}" PROPERTY {property})
+    if(NOT own OR own MATCHES "^([^;]*/)?(s?ccache|distcc|icecc)(.exe)?$")
+      set_property(TARGET "${{target}}" PROPERTY {property} ${{TORCHSMITH_LAUNCHER}} ${{own}})
+    endif()
+"""
+_SET_RUNTIME = """\
+    set_property(TARGET "${{target}}" PROPERTY MSVC_RUNTIME_LIBRARY {name})
 """
 
 
@@ -47,43 +52,68 @@ def build_type(options: BuildOptions) -> str:
     return "Debug" if options.debug_info else ""
 
 
-def hooks(setup: Setup) -> str:
-    return _REDIRECT + (_LAUNCHERS if setup.wrapper(is_existing_project=True) else "")
+def hooks(setup: Setup, *, stock: bool) -> str:
+    launchers = ["CXX_COMPILER_LAUNCHER"] if setup.wrapper(is_existing_project=True) else []
+    launchers += ["CXX_LINKER_LAUNCHER"] if setup.toolchain.stand_in else []
+    changes = [_SET_LAUNCHER.format(property=name) for name in launchers]
+    if setup.recipe.target.system == "windows":
+        changes.append(_SET_RUNTIME.format(name=msvc.runtime_name(setup.recipe)))
+    # The stock package looks for its other half and its libraries in the system's folders before its own.
+    prefix = f"list(PREPEND CMAKE_PREFIX_PATH {cmake_text(setup.recipe.sdk.root)})\n" if stock else ""
+    return prefix + _REDIRECT + runtime_settings(setup.recipe) + _FOR_EACH_TARGET.format(changes="".join(changes))
 
 
 def cache_variables(
     setup: Setup, options: BuildOptions, cuda: CudaToolchain | None, package_dir: Path
 ) -> dict[str, str]:
-    """Each value is already a CMake argument."""
     variables = {
-        "CMAKE_MAKE_PROGRAM": cmake_list([build_tool("ninja")]),
-        "CMAKE_CXX_COMPILER": cmake_list(setup.toolchain.compiler.argv),
+        "CMAKE_MAKE_PROGRAM": cmake_value([build_tool("ninja")]),
         "CMAKE_EXPORT_COMPILE_COMMANDS": "ON",
         # CMake 4 refuses the `cmake_minimum_required(VERSION 3.0)` that PyTorch's tutorial had for years.
         "CMAKE_POLICY_VERSION_MINIMUM": "3.5",
         # Otherwise each C++20 file is preprocessed once more, to look for imports. Module file sets are still scanned.
         "CMAKE_CXX_SCAN_FOR_MODULES": "OFF",
-        "TORCHSMITH_PACKAGE_DIR": cmake_list([package_dir]),
-        "TORCHSMITH_LAUNCHER": cmake_list(setup.wrapper(is_existing_project=True)),
+        "TORCHSMITH_PACKAGE_DIR": cmake_value([package_dir]),
+        "TORCHSMITH_LAUNCHER": cmake_value(setup.wrapper(is_existing_project=True)),
         **({"CMAKE_BUILD_TYPE": build_type(options)} if build_type(options) else {}),
-        **_flag_variables(options),
+        **_compiler_variables(setup),
+        **_flag_variables(options, for_cl=setup.toolchain.compiler.speaks_msvc),
         **nvidia_variables(setup.recipe),
     }
     if cuda:
-        variables["CMAKE_CUDA_COMPILER"] = cmake_list([cuda.nvcc])
-        variables["CMAKE_CUDA_HOST_COMPILER"] = cmake_list(cuda.host.argv[:1])
-        variables |= {"CMAKE_CUDA_ARCHITECTURES": cmake_list(cuda.architectures)} if cuda.architectures else {}
+        variables["CMAKE_CUDA_COMPILER"] = cmake_value([cuda.nvcc])
+        variables["CMAKE_CUDA_HOST_COMPILER"] = cmake_value([Path(cuda.host.argv[0])])
+        variables |= {"CMAKE_CUDA_ARCHITECTURES": cmake_value(cuda.architectures)} if cuda.architectures else {}
     return variables
 
 
-def _flag_variables(options: BuildOptions) -> dict[str, str]:
-    compiling = [flag for flag in options.flags if not flag.startswith("-Wl,")]
+def _compiler_variables(setup: Setup) -> dict[str, str]:
+    compiler, target = setup.toolchain.compiler, setup.recipe.target
+    variables = {"CMAKE_CXX_COMPILER": cmake_value([Path(compiler.argv[0]), *compiler.argv[1:]])}
+    if compiler.speaks_msvc:
+        variables["CMAKE_C_COMPILER"] = variables["CMAKE_CXX_COMPILER"]
+        variables["CMAKE_LINKER"] = cmake_value([Path(setup.toolchain.companion("link"))])
+        # Lets CMAKE_MSVC_RUNTIME_LIBRARY work in projects older than CMake 3.15.
+        variables["CMAKE_POLICY_DEFAULT_CMP0091"] = "NEW"
+    if target != host_target():
+        variables["CMAKE_SYSTEM_NAME"] = {"linux": "Linux", "windows": "Windows", "macos": "Darwin"}[target.system]
+        variables["CMAKE_SYSTEM_PROCESSOR"] = target.arch
+    return variables
+
+
+def _flag_variables(options: BuildOptions, *, for_cl: bool) -> dict[str, str]:
+    compiling = [msvc.spelled_for_cl(flag) if for_cl else flag for flag in options.flags if not flag.startswith("-Wl,")]
     compiling += [f"-I{absolute(folder)}" for folder in options.include_dirs]
     folders = [absolute(folder) for folder in options.library_dirs]
-    linking = [*(flag for flag in options.flags if flag.startswith("-Wl,")), *(f"-L{folder}" for folder in folders)]
-    linking += [*gnu.rpath_flags(folders), *(f"-l{name}" for name in options.libraries)]
-    words = {"CMAKE_CXX_FLAGS_INIT": compiling, "CMAKE_CXX_STANDARD_LIBRARIES": linking}
-    return {name: cmake_text(join_words(value)) for name, value in words.items() if value}
+    if for_cl:
+        linking = [*(f"/LIBPATH:{path}" for path in folders), *(f"{name}.lib" for name in options.libraries)]
+    else:
+        linking = [*(flag for flag in options.flags if flag.startswith("-Wl,")), *(f"-L{path}" for path in folders)]
+        linking += [*gnu.rpath_flags(folders), *(f"-l{name}" for name in options.libraries)]
+    # On Windows the standard libraries are kernel32.lib and the like, which must stay, and order does not matter.
+    words = {"CMAKE_CXX_FLAGS_INIT": compiling}
+    words["CMAKE_EXE_LINKER_FLAGS_INIT" if for_cl else "CMAKE_CXX_STANDARD_LIBRARIES"] = linking
+    return {name: join_words(value) for name, value in words.items() if value}
 
 
 def nvidia_variables(recipe: Recipe) -> dict[str, str]:
@@ -106,9 +136,9 @@ def nvidia_variables(recipe: Recipe) -> dict[str, str]:
                 "TRT_LIB_DIR": library.parent,
             },
         }[extra.name]
-    variables = {name: cmake_list([path]) for name, path in paths.items() if path}
+    variables = {name: cmake_value([path]) for name, path in paths.items() if path}
     return variables if recipe.target.system == "linux" else {**variables, "ENABLE_MULTI_DEVICE": "0"}
 
 
 def initial_cache(variables: Mapping[str, str]) -> str:
-    return "".join(f'set({name} {value} CACHE STRING "")\n' for name, value in variables.items())
+    return "".join(f'set({name} {cmake_text(value)} CACHE STRING "")\n' for name, value in variables.items())

@@ -12,7 +12,7 @@ from torchsmith.app.folders import OWN_FILES, build_folder, check_is_ours
 from torchsmith.app.runner import BuildPlan, ninja_command, run_tool, write_files
 from torchsmith.app.setup import BuildOptions, Setup, with_cuda
 from torchsmith.export.cmake_package import cmake_package
-from torchsmith.export.quoting import cmake_list, refuse
+from torchsmith.export.quoting import cmake_value, refuse
 from torchsmith.system.errors import BuildFailedError, TorchsmithError
 from torchsmith.system.files import absolute, digest, read_if_present, write_if_changed
 from torchsmith.system.process import Command
@@ -21,36 +21,56 @@ from torchsmith.toolchain.bundled import build_tool
 from torchsmith.toolchain.cuda import CudaToolchain
 
 
+class CMakeInputs(msgspec.Struct, frozen=True):
+    """All that CMake is told, for torchsmith's own builds and for an IDE's presets alike."""
+
+    files: dict[Path, str]
+    variables: dict[str, str]
+    defines: tuple[str, ...]
+    """The user's own, each as NAME=VALUE."""
+
+
 class ProjectPlan(msgspec.Struct, frozen=True):
     source: Path
     build: BuildPlan
     configuration: str
     """A digest of everything that CMake is told."""
-    jobs: int | None
+
+
+def cmake_inputs(own: Path, setup: Setup, cuda: CudaToolchain | None, options: BuildOptions) -> CMakeInputs:
+    """`own` is the folder for the generated files."""
+    stock = options.stock_package or setup.settings.cmake.stock_package
+    stored = (f"{name}={_cmake_value(value)}" for name, value in setup.settings.cmake.defines.items())
+    defines = tuple(define if "=" in define else f"{define}=ON" for define in [*stored, *options.defines])
+    files = {"hooks.cmake": inputs.hooks(setup, stock=stock), **({} if stock else cmake_package(setup.recipe))}
+    variables = inputs.cache_variables(setup, options, cuda, _stock_package_dir(setup) if stock else own)
+    variables["CMAKE_PROJECT_TOP_LEVEL_INCLUDES"] = cmake_value([own / "hooks.cmake"])
+    return CMakeInputs({own / name: text for name, text in files.items()}, variables, defines)
 
 
 def plan_project(
     source: Path, output: Path | None, setup: Setup, options: BuildOptions, reporter: Reporter
 ) -> ProjectPlan:
     refuse(str(source), ";", "CMake")
-    setup, cuda = _with_cuda_if_used(source, setup, reporter)
-    stock = options.stock_package or setup.settings.cmake.stock_package
-    stored = {name: _cmake_value(value) for name, value in setup.settings.cmake.defines.items()}
-    defines = [*(f"{name}={value}" for name, value in stored.items()), *options.defines]
-    defines = [f"-D{define}" if "=" in define else f"-D{define}=ON" for define in defines]
-    choices = (setup.identity, stock, defines, inputs.cache_variables(setup, options, cuda, Path()))
+    setup, cuda = with_cuda_if_used(source, setup, reporter)
+    placeless = cmake_inputs(Path(), setup, cuda, options)
+    choices = (setup.identity, placeless.variables, placeless.defines)
     folder = absolute(output) if output else build_folder(source, inputs.build_type(options) or "default", *choices)
     check_is_ours(folder)
-    own = folder / OWN_FILES
-    files = {own / "hooks.cmake": inputs.hooks(setup), folder / QUERY: ""}
-    if not stock:
-        files |= {own / name: text for name, text in cmake_package(setup.recipe).items()}
-    variables = inputs.cache_variables(setup, options, cuda, _stock_package_dir(setup) if stock else own)
-    variables["CMAKE_PROJECT_TOP_LEVEL_INCLUDES"] = cmake_list([own / "hooks.cmake"])
-    files[own / "cache.cmake"] = inputs.initial_cache(variables)
-    configure = (str(build_tool("cmake")), "--fresh", "-GNinja", "-Wno-deprecated", f"-S{source}", f"-B{folder}")
-    commands = (Command((*configure, f"-C{own / 'cache.cmake'}", *defines)), ninja_command(folder, options.jobs))
-    return ProjectPlan(source, BuildPlan(folder, files, commands), digest(str(source), choices), options.jobs)
+    told = cmake_inputs(folder / OWN_FILES, setup, cuda, options)
+    cache_file = folder / OWN_FILES / "cache.cmake"
+    files = {**told.files, cache_file: inputs.initial_cache(told.variables), folder / QUERY: ""}
+    argv = (str(build_tool("cmake")), "--fresh", "-GNinja", "-Wno-deprecated", f"-S{source}", f"-B{folder}")
+    commands = (
+        Command((*argv, f"-C{cache_file}", *(f"-D{define}" for define in told.defines)), setup.environment),
+        ninja_command(folder, options.jobs, setup.environment),
+    )
+    return ProjectPlan(source, BuildPlan(folder, files, commands), digest(str(source), choices))
+
+
+def _ninja_for(plan: ProjectPlan, targets: Sequence[str]) -> Command:
+    ninja = plan.build.commands[-1]
+    return Command((*ninja.argv, *targets), ninja.environment)
 
 
 def configure(plan: ProjectPlan, reporter: Reporter) -> None:
@@ -60,7 +80,7 @@ def configure(plan: ProjectPlan, reporter: Reporter) -> None:
     write_files(plan.build)
     failure = BuildFailedError(f"CMake could not configure {plan.source}", "-v shows all of CMake's output.")
     if read_if_present(done) == plan.configuration and (folder / "build.ninja").is_file():
-        run_tool(ninja_command(folder, plan.jobs, ["build.ninja"]), "Configuring", failure, reporter)
+        run_tool(_ninja_for(plan, ["build.ninja"]), "Configuring", failure, reporter)
         return
     done.unlink(missing_ok=True)
     run_tool(plan.build.commands[0], "Configuring", failure, reporter)
@@ -69,7 +89,7 @@ def configure(plan: ProjectPlan, reporter: Reporter) -> None:
 
 def build_project(plan: ProjectPlan, targets: Sequence[str], reporter: Reporter) -> None:
     failure = BuildFailedError(f"could not build {plan.source.name}")
-    run_tool(ninja_command(plan.build.folder, plan.jobs, targets), f"Building {plan.source.name}", failure, reporter)
+    run_tool(_ninja_for(plan, targets), f"Building {plan.source.name}", failure, reporter)
 
 
 def _cmake_value(value: str | bool | int) -> str:
@@ -83,11 +103,11 @@ def _stock_package_dir(setup: Setup) -> Path:
     return sdk.stock_package_dir
 
 
-def _with_cuda_if_used(source: Path, setup: Setup, reporter: Reporter) -> tuple[Setup, CudaToolchain | None]:
+def with_cuda_if_used(source: Path, setup: Setup, reporter: Reporter) -> tuple[Setup, CudaToolchain | None]:
     if not any(extra.name == "cuda" for extra in setup.recipe.extras) or not has_cuda_sources(source):
         return setup, None
     try:
-        return with_cuda(setup)
+        return with_cuda(setup, reporter)
     except TorchsmithError as error:
         # The project may not build its .cu files at all, so only CMake can say whether this matters.
         reporter.note(f"{error.cause}. {error.next_step}")

@@ -1,0 +1,44 @@
+"""Tells the build tool of the headers that a unit depends on, and not of the cache that stood in for them."""
+
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from torchsmith.accelerate.command import CommandLine
+from torchsmith.accelerate.forms import CompiledHeaders
+from torchsmith.accelerate.preprocessed import real_folder
+
+_WORD = re.compile(rb"(?:\\[ #]|[^\s\\]|\\(?!\r?\n))+")
+
+
+def include_notes(command: CommandLine, headers: CompiledHeaders) -> bytes:
+    """The lines that /showIncludes leaves out for what came precompiled."""
+    if not command.has("-showIncludes"):
+        return b""
+    prefix = headers.plan.setup.compiler.includes_prefix
+    return "".join(f"{prefix} {path}\n" for path in [*headers.plan.survey.files, *headers.linked_files]).encode()
+
+
+def mend_depfile(command: CommandLine, headers: CompiledHeaders) -> None:
+    path = command.depfile
+    if path is None or not path.is_file():
+        return
+    files = headers.plan.survey.files
+    if command.has("-MMD"):
+        not_system = tuple(real_folder(folder) + os.sep for folder in command.values("-I", "-iquote"))
+        files = [file for file in files if file.startswith(not_system)]
+    path.write_bytes(rewritten(path.read_bytes(), headers.folder, files, phony_targets=command.has("-MP")))
+
+
+def rewritten(text: bytes, cache_folder: Path, headers: Sequence[str], *, phony_targets: bool) -> bytes:
+    """Make stops at a prerequisite that is gone, and the cache may be deleted at any time."""
+    rule = re.split(rb"(?<!\\)(?<!\\\r)\n", text, maxsplit=1)[0]
+    words = _WORD.findall(rule)
+    split = next((index + 1 for index, word in enumerate(words) if word.endswith(b":")), 0)
+    # By its name alone, a digest: compilers spell the path to it in different ways.
+    own = (word for word in words[split:] if os.fsencode(cache_folder.name) not in word)
+    escaped = os.fsencode("\n".join(headers)).replace(b" ", b"\\ ").replace(b"#", b"\\#").replace(b"$", b"$$")
+    needed = list(dict.fromkeys([*own, *escaped.splitlines()]))
+    phony = b"".join(b"\n" + word + b":\n" for word in needed[1:]) if phony_targets else b""
+    return b" ".join(words[:split]) + b" " + b" \\\n  ".join(needed) + b"\n" + phony

@@ -1,0 +1,145 @@
+"""The forms that compiled headers take: a module for Clang, and a precompiled header for GCC and for cl."""
+
+from pathlib import Path
+
+import msgspec
+
+from torchsmith.accelerate.plan import Plan
+from torchsmith.accelerate.prelude import UMBRELLAS
+from torchsmith.toolchain.choice import Toolchain
+
+MODULE_NAME = "torchsmith_headers"
+
+
+class CompiledHeaders(msgspec.Struct, frozen=True):
+    """One entry of the cache. Each form says how it is made and used."""
+
+    plan: Plan
+    folder: Path
+
+    @property
+    def product(self) -> Path:
+        raise NotImplementedError
+
+    @property
+    def texts(self) -> dict[Path, str]:
+        """The small files that it is made from."""
+        raise NotImplementedError
+
+    def build_commands(self, draft: Path, toolchain: Toolchain) -> list[list[str]]:
+        raise NotImplementedError
+
+    @property
+    def use_flags(self) -> list[str]:
+        """They go before the unit's own flags."""
+        raise NotImplementedError
+
+    @property
+    def linked_files(self) -> list[Path]:
+        """What an object that was compiled with it still needs when it is linked."""
+        return []
+
+    @property
+    def _compile(self) -> list[str]:
+        return [*self.plan.setup.compiler.argv, *self.plan.setup.flags, "-c"]
+
+
+class Module(CompiledHeaders, frozen=True):
+    @property
+    def product(self) -> Path:
+        return self.folder / "headers.pcm"
+
+    @property
+    def texts(self) -> dict[Path, str]:
+        # A plain #include of a listed header becomes an import, at the place where the unit wrote it.
+        quoted = (path.replace("\\", "\\\\").replace('"', '\\"') for path in self._umbrella_files)
+        headers = "".join(f'  header "{path}"\n' for path in quoted)
+        return {self._map: f"module {MODULE_NAME} [system] {{\n{headers}  export *\n}}\n"}
+
+    def build_commands(self, draft: Path, toolchain: Toolchain) -> list[list[str]]:
+        is_cl = self.plan.setup.compiler.speaks_msvc
+        files = [f"/Tp{self._map}", f"/Fo{draft}"] if is_cl else ["-x", "c++", str(self._map), "-o", str(draft)]
+        return [
+            [*self._compile, *self._module_flags(f"-fmodule-name={MODULE_NAME}"), "-Xclang", "-emit-module", *files]
+        ]
+
+    @property
+    def use_flags(self) -> list[str]:
+        flags = self._module_flags(f"-fmodule-map-file={self._map}", f"-fmodule-file={MODULE_NAME}={self.product}")
+        force = "/FI" if self.plan.setup.compiler.speaks_msvc else "-include"
+        return [*flags, *self.plan.setup.macros, force, self._umbrella_files[0]] if self.plan.load_first else flags
+
+    def _module_flags(self, *more: str) -> list[str]:
+        flags = ["-fmodules", "-fno-implicit-modules", "-fno-implicit-module-maps", *more]
+        return [f"/clang:{flag}" for flag in flags] if self.plan.setup.compiler.speaks_msvc else flags
+
+    @property
+    def _map(self) -> Path:
+        return self.folder / "module.modulemap"
+
+    @property
+    def _umbrella_files(self) -> list[str]:
+        """The umbrella, and then the smaller ones that it includes."""
+        files = self.plan.survey.files
+        endings = (str(Path("/", name)) for name in UMBRELLAS[UMBRELLAS.index(self.plan.setup.umbrella) :])
+        return list(filter(None, (next((path for path in files if path.endswith(end)), None) for end in endings)))
+
+
+class GccHeader(CompiledHeaders, frozen=True):
+    @property
+    def product(self) -> Path:
+        return self.folder / "headers.h.gch"
+
+    @property
+    def texts(self) -> dict[Path, str]:
+        # ccache reads the .sum file in place of hundreds of megabytes.
+        header = {self.folder / "headers.h": f"#include <{self.plan.setup.umbrella}>\n"}
+        return {**header, self.folder / "headers.h.gch.sum": self.folder.name}
+
+    def build_commands(self, draft: Path, toolchain: Toolchain) -> list[list[str]]:
+        return [[*self._compile, "-x", "c++-header", str(self.folder / "headers.h"), "-o", str(draft)]]
+
+    @property
+    def use_flags(self) -> list[str]:
+        return [*self.plan.setup.macros, "-include", str(self.folder / "headers.h"), "-Werror=invalid-pch"]
+
+
+class ClHeader(CompiledHeaders, frozen=True):
+    """cl also makes an object that each program must link. A directive in each unit tells the linker."""
+
+    @property
+    def product(self) -> Path:
+        return self.folder / "headers.pch"
+
+    @property
+    def linked_files(self) -> list[Path]:
+        return [self.folder / "headers.lib"]
+
+    @property
+    def texts(self) -> dict[Path, str]:
+        # The mark makes cl read the path as UTF-8 in any code page.
+        directive = f'\ufeff#pragma comment(lib, "{self.linked_files[0].as_posix()}")\n'
+        header = {self.folder / "headers.h": f"#include <{self.plan.setup.umbrella}>\n"}
+        return {**header, self.folder / "empty.cpp": "\n", self.folder / "link.h": directive}
+
+    def build_commands(self, draft: Path, toolchain: Toolchain) -> list[list[str]]:
+        header, code = self.folder / "headers.h", self.folder / "headers.obj"
+        files = [f"/Yc{header}", f"/FI{header}", f"/Fp{draft}", f"/Fo{code}", f"/Tp{self.folder / 'empty.cpp'}"]
+        archive = [toolchain.companion("lib"), "/nologo", f"/OUT:{self.linked_files[0]}", str(code)]
+        return [[*self._compile, "/nologo", "/external:W0", *files], archive]
+
+    @property
+    def use_flags(self) -> list[str]:
+        header = self.folder / "headers.h"
+        files = [f"/Yu{header}", f"/Fp{self.product}", f"/FI{header}", f"/FI{self.folder / 'link.h'}"]
+        # Macros that the header never reads may differ, and cl would warn about each.
+        quiet = (
+            ["/wd4005", "/wd4605", "/wd4651"] if self.plan.setup.compiler.family == "msvc" else ["-Wno-clang-cl-pch"]
+        )
+        return [*self.plan.setup.macros, *files, *quiet]
+
+
+def forms_for(plan: Plan) -> list[type[CompiledHeaders]]:
+    """The best first."""
+    forms: dict[str, list[type[CompiledHeaders]]] = {"gcc": [GccHeader], "clang": [Module], "msvc": [ClHeader]}
+    return forms.get(plan.setup.compiler.family) or [Module, *([ClHeader] if plan.load_first else [])]

@@ -1,0 +1,1 @@
+"""Builds loose source files into one program, with no project file."""

@@ -1,0 +1,52 @@
+"""What Windows does differently with consoles, long paths and files in use. Each function is harmless elsewhere."""
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from torchsmith.system.files import absolute
+
+_UTF_8 = 65001
+_SET_ASIDE = ".set-aside"
+
+
+@contextmanager
+def utf8_console() -> Iterator[None]:
+    """cl.exe writes in the console's code page, and Ninja reads the header paths in that output as UTF-8."""
+    if sys.platform == "win32":
+        import ctypes
+
+        kernel = ctypes.windll.kernel32
+        previous = kernel.GetConsoleOutputCP()
+        kernel.SetConsoleOutputCP(_UTF_8)
+        try:
+            yield
+        finally:
+            kernel.SetConsoleOutputCP(previous)
+    else:
+        yield
+
+
+def unlimited(path: Path) -> Path:
+    """A spelling of `path` below which the limit of 260 characters does not hold."""
+    text = str(absolute(path))
+    if os.name != "nt" or text.startswith("\\\\?\\"):
+        return path
+    return Path(f"\\\\?\\UNC{text[1:]}" if text.startswith("\\\\") else f"\\\\?\\{text}")
+
+
+def make_way(path: Path) -> None:
+    """A running program or a loaded DLL cannot be overwritten or deleted, but it can be renamed."""
+    if os.name != "nt":
+        return
+    for earlier in path.parent.glob(f"*{_SET_ASIDE}"):
+        with suppress(OSError):
+            earlier.unlink()
+    try:
+        path.open("r+b").close()
+    except FileNotFoundError:
+        pass
+    except PermissionError:
+        path.rename(path.with_name(f"{path.name}.{os.urandom(4).hex()}{_SET_ASIDE}"))
