@@ -46,7 +46,7 @@ def main(arguments: list[str]) -> int:
     set_up(".[dev]")
     if task == "benchmark":
         return subprocess.call([SCRIPTS / "python", "-m", "benchmarks", *rest], cwd=ROOT)
-    tests = ["pytest", *(["tests/unit"] if task == "quick" else []), *rest]
+    tests = ["pytest", "tests/unit" if task == "quick" else "--numprocesses=2", *rest]
     for tool, *words in (*CHECKS, tests):
         if status := subprocess.call([SCRIPTS / tool, *words], cwd=ROOT):
             return status

@@ -2,13 +2,22 @@
 
 import click
 
-from torchsmith.cli import building, exporting, sdks
+from torchsmith.cli import building, exporting, ides, sdks
 from torchsmith.cli.console import Console, run_to_exit
 from torchsmith.system.errors import WouldInstall
 
 
 @click.group(
-    commands=[building.run, building.build, building.test, building.new, building.clean, sdks.sdk, exporting.flags],
+    commands=[
+        building.run,
+        building.build,
+        building.test,
+        building.new,
+        building.clean,
+        sdks.sdk,
+        exporting.flags,
+        ides.ide,
+    ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
     epilog="Start with: torchsmith run main.cpp",
 )

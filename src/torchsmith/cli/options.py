@@ -38,14 +38,16 @@ compiler = click.option("--compiler", metavar="PATH", help="Use this compiler, a
 extras = click.option(
     "--with", "extras", multiple=True, metavar="NAME[=DIR]", help="Add cuda, cudnn, nccl or tensorrt."
 )
+defines = click.option(
+    "-D", "defines", multiple=True, metavar="NAME[=VALUE]", help="A macro, or a project's CMake variable."
+)
+no_accelerate = click.option("--no-accelerate", is_flag=True, help="Build the plain way, with no compiled headers.")
 
 choosing = together(sdk, device, target, compiler, extras, locked, offline, verbose)
 building = together(
     click.option("--release", is_flag=True, help="Optimise, and define NDEBUG."),
     click.option("-g", "debug_info", is_flag=True, help="Add debug information."),
-    click.option(
-        "-D", "defines", multiple=True, metavar="NAME[=VALUE]", help="A macro, or a project's CMake variable."
-    ),
+    defines,
     click.option("-I", "include_dirs", multiple=True, type=PATH, metavar="DIR", help="Search DIR for headers."),
     click.option("-L", "library_dirs", multiple=True, type=PATH, metavar="DIR", help="Search DIR for libraries."),
     click.option("-l", "libraries", multiple=True, metavar="NAME", help="Link a library."),
@@ -55,7 +57,7 @@ building = together(
     ),
     *(click.option(f"-{letter}", f"flag_{letter.lower()}", multiple=True, hidden=True) for letter in "WOm"),
     click.option("-j", "--jobs", type=click.IntRange(min=1), help="Compiles at once. Default: one for each core."),
-    click.option("--no-accelerate", is_flag=True, help="Build the plain way, with no compiled headers."),
+    no_accelerate,
     click.option("--stock-package", is_flag=True, help="Let find_package(Torch) load the SDK's own package."),
     choosing,
     dry_run,

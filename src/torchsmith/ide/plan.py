@@ -1,0 +1,95 @@
+"""Works out the new contents of every file before any is written, so that one bad file changes nothing."""
+
+from pathlib import Path
+
+import msgspec
+
+from torchsmith.accelerate.command import CXX_SUFFIXES
+from torchsmith.app.setup import BuildOptions, recipe_for_export, set_up
+from torchsmith.export.msbuild import SHEET_NAME, property_sheet
+from torchsmith.ide import editors, jsonc, presets
+from torchsmith.ide.document import open_document
+from torchsmith.ide.editors import Merges
+from torchsmith.ide.vcxproj import with_sheet_imported
+from torchsmith.ide.workspace import checkout_workspace, is_pytorch_checkout, project_workspace
+from torchsmith.sdk.obtain import parse_reference
+from torchsmith.system.errors import TorchsmithError, UsageError
+from torchsmith.system.report import Reporter
+
+_PRESETS = "CMakeUserPresets.json"
+
+
+class IdeRequest(msgspec.Struct, frozen=True):
+    ide: str
+    program: str | None = None
+    pattern: str | None = None
+    clangd: bool = False
+    cmake_settings: bool = False
+
+
+def plan_ide(folder: Path, request: IdeRequest, options: BuildOptions, reporter: Reporter) -> dict[Path, bytes]:
+    """The files that would change, with their new contents."""
+    if not folder.is_dir():
+        raise TorchsmithError(f"{folder} is not a folder", "Name the folder that holds the project.")
+    if (request.clangd and request.ide != "vscode") or (request.cmake_settings and request.ide != "vs"):
+        raise UsageError("--clangd is for vscode, and --cmake-settings for vs", "Leave that option out.")
+    is_cmake = (folder / "CMakeLists.txt").is_file()
+    if (request.program or request.pattern) and not is_cmake:
+        raise UsageError("--program and --filter need a CMake project", f"{folder} has no CMakeLists.txt.")
+    # A .vcxproj beside a CMakeCache.txt is CMake's own output.
+    projects = [path for path in sorted(folder.glob("*.vcxproj")) if not (folder / "CMakeCache.txt").exists()]
+    if not projects and not is_cmake and any(folder.glob("*.sln*")):
+        projects = sorted(folder.glob("*/*.vcxproj"))
+    if request.ide == "vs" and projects:
+        files = _for_vcxproj(folder, projects, options, reporter)
+    elif is_cmake:
+        files = _for_cmake(folder, request, options, reporter)
+    elif request.ide == "vscode" and any(path.suffix in CXX_SUFFIXES for path in folder.iterdir()):
+        files = _merged(folder, _for_sources(folder, request, options, reporter))
+    else:
+        kinds = {"vs": " or .vcxproj", "vscode": " or C++ source"}.get(request.ide, "")
+        raise TorchsmithError(f"{folder} has no CMakeLists.txt{kinds}", "Start a project with `torchsmith new`.")
+    return {path: data for path, data in files.items() if not path.is_file() or path.read_bytes() != data}
+
+
+def _for_vcxproj(folder: Path, projects: list[Path], options: BuildOptions, reporter: Reporter) -> dict[Path, bytes]:
+    edited = {
+        document.path: document.encoded(with_sheet_imported(document)) for document in map(open_document, projects)
+    }
+    sheet = property_sheet(recipe_for_export(folder, options, reporter, for_windows=True)).encode()
+    return {**{project.parent / SHEET_NAME: sheet for project in projects}, **edited}
+
+
+def _for_cmake(folder: Path, request: IdeRequest, options: BuildOptions, reporter: Reporter) -> dict[Path, bytes]:
+    is_checkout = is_pytorch_checkout(folder)
+    arguments = (f"--gtest_filter={request.pattern}",) if request.pattern else ()
+    describe = checkout_workspace if is_checkout else project_workspace
+    workspace = describe(folder, options, request.program, arguments, reporter)
+    if request.pattern and len(workspace.programs) > 1:
+        raise UsageError(f"--filter is for one program of {', '.join(workspace.programs)}", "Choose it with --program.")
+    merges = {_PRESETS: presets.user_presets(workspace, jsonc.parse(open_document(folder / _PRESETS)))}
+    own = dict(workspace.files)
+    if request.ide == "vs":
+        # Visual Studio ignores CMakeSettings.json where there are presets.
+        merges = {"CMakeSettings.json": presets.cmake_settings(workspace)} if request.cmake_settings else merges
+        merges |= editors.visual_studio(workspace)
+    elif request.ide == "vscode":
+        merges |= editors.vscode(workspace, clangd=request.clangd)
+    else:
+        own |= editors.clion(workspace)
+    return {**{path: text.encode() for path, text in own.items()}, **_merged(folder, merges)}
+
+
+def _for_sources(folder: Path, request: IdeRequest, options: BuildOptions, reporter: Reporter) -> Merges:
+    setup = set_up(folder, options, reporter)
+    # The task must build on what IntelliSense shows, though VS Code may have none of this shell's variables.
+    is_version = options.sdk.sdk and not isinstance(parse_reference(options.sdk.sdk), Path)
+    choices = ["--sdk", setup.recipe.sdk.label if is_version else str(setup.recipe.sdk.root)]
+    choices += ["--compiler", options.compiler] if options.compiler else []
+    choices += [*(f"--with={extra}" for extra in options.extras), *(f"-D{define}" for define in options.defines)]
+    return editors.vscode_for_sources(setup.recipe, setup.toolchain.compiler, choices, clangd=request.clangd)
+
+
+def _merged(folder: Path, merges: Merges) -> dict[Path, bytes]:
+    documents = ((open_document(folder / name), wanted) for name, wanted in merges.items() if wanted)
+    return {document.path: document.encoded(jsonc.merged(document, wanted)) for document, wanted in documents}
