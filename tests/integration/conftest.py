@@ -1,0 +1,112 @@
+"""Real SDKs and tools. TORCHSMITH_TEST_CACHE names a folder that keeps them, and the compiled headers, between runs."""
+
+import os
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+from filelock import FileLock
+from support.commands import Shell, need
+
+from torchsmith.sdk.sources import pytorch_index
+from torchsmith.sdk.spec import DEFAULT_RELEASE
+
+if sys.platform != "linux":
+    collect_ignore = [path.name for path in Path(__file__).parent.iterdir() if path.name != "test_any_platform.py"]
+
+
+@pytest.fixture(scope="session")
+def cache(tmp_path_factory):
+    base = tmp_path_factory.getbasetemp()
+    shared = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
+    folder = Path(os.environ.get("TORCHSMITH_TEST_CACHE") or shared / "cache")
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def shared(cache):
+    return Shell(cache, TORCHSMITH_HOME=cache / "home")
+
+
+@pytest.fixture(scope="session")
+def once(cache):
+    """Fills a folder once, however many processes run the tests."""
+
+    def get(name, fill):
+        folder = cache / name
+        with FileLock(cache / f"{name}.lock"):
+            if not (cache / f"{name}.done").exists():
+                shutil.rmtree(folder, ignore_errors=True)
+                fill(folder)
+                (cache / f"{name}.done").touch()
+        return folder
+
+    return get
+
+
+@pytest.fixture(scope="session")
+def installed(shared):
+    return lambda *arguments: Path(shared.torchsmith("sdk", "install", *arguments).stdout.strip())
+
+
+@pytest.fixture(scope="session")
+def cpu_sdk(installed):
+    return installed(DEFAULT_RELEASE)
+
+
+@pytest.fixture(scope="session")
+def cuda_sdk(installed):
+    return installed("2.14.1+cu130")
+
+
+@pytest.fixture(scope="session")
+def conda_create(shared):
+    need("micromamba")
+    create = ("micromamba", "create", "--yes", "--quiet", "--override-channels", "--channel=conda-forge")
+    return lambda folder, *packages: shared(*create, f"--prefix={folder}", *packages)
+
+
+@pytest.fixture(scope="session")
+def conda_sdk(once, conda_create):
+    return once("conda", lambda folder: conda_create(folder, "libtorch=2.14.1=cpu*"))
+
+
+@pytest.fixture(scope="session")
+def debian_sdk():
+    need("/usr/share/doc/libtorch-dev")
+    return Path("/usr")
+
+
+@pytest.fixture(scope="session")
+def python_with_torch(once, shared):
+    def fill(folder):
+        shared(sys.executable, "-m", "venv", folder)
+        install = (folder / "bin/python", "-m", "pip", "install", "--no-compile", f"torch=={DEFAULT_RELEASE}+cpu")
+        first_try = shared.start(*install)
+        first_try.communicate()
+        if first_try.returncode:
+            shared(*install, f"--extra-index-url={pytorch_index(nightly=False, device='cpu')}")
+
+    return once("python", fill)
+
+
+@pytest.fixture
+def folder(tmp_path):
+    """Every test works under a name with a space and an accent."""
+    path = tmp_path / "my café"
+    path.mkdir()
+    return path
+
+
+@pytest.fixture
+def shell(folder, cache, cpu_sdk):
+    """Has the default SDK in its store, and shares compiled headers with the other tests."""
+    return Shell(folder, TORCHSMITH_HOME=cache / "home")
+
+
+@pytest.fixture
+def cold(folder, tmp_path):
+    """Has an empty store and cache."""
+    return Shell(folder, TORCHSMITH_HOME=tmp_path / "my höme")

@@ -1,0 +1,28 @@
+"""What must hold with the machine's own compiler. Off Linux, these are the only tests beyond the unit suite."""
+
+import pytest
+from support.commands import REPOSITORY
+
+
+@pytest.mark.parametrize(
+    ("name", "printed"),
+    [
+        ("train", "correct 64 of 64"),
+        ("tensors", "slope 3, gradient 6"),
+        ("infer", "sum 6"),
+        ("dataset", "slope 3, offset -1"),
+    ],
+)
+def test_each_example_runs_on_the_fast_path_and_says_one_line(shell, name, printed):
+    before = set((REPOSITORY / "examples").iterdir())
+    result = shell.torchsmith("run", REPOSITORY / "examples" / f"{name}.cpp")
+    assert result.stdout == f"{printed}\n"
+    (line,) = (line for line in result.stderr.splitlines() if line.startswith("torchsmith:"))
+    assert "libtorch 2.13.0+cpu (from the store)" in line
+    assert set((REPOSITORY / "examples").iterdir()) == before
+
+
+@pytest.mark.parametrize("template", ["train", "infer", "extension"])
+def test_each_template_passes_its_test_in_a_debug_build(shell, template):
+    shell.torchsmith("new", "project", "--template", template)
+    assert "100% tests passed" in shell.torchsmith("test", "project", "-g").stdout

@@ -1,0 +1,60 @@
+"""Runs the installed commands as a user would."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+REPOSITORY = Path(__file__).parents[2]
+SCRIPTS = Path(sys.executable).parent
+
+
+def need(*tools):
+    """A tool is a name on PATH or a path. CI installs them all, so there a missing one is a failure."""
+    if missing := [
+        str(tool) for tool in tools if not (Path(tool).exists() if "/" in str(tool) else shutil.which(tool))
+    ]:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"not installed: {', '.join(missing)} (see .ci/run)")
+
+
+class Shell:
+    def __init__(self, folder, **variables):
+        self.folder = folder
+        self.environment = {**os.environ, "PATH": f"{SCRIPTS}{os.pathsep}{os.environ['PATH']}"}
+        self.environment |= {name: str(value) for name, value in variables.items()}
+
+    def start(self, *argv, env=None, **how):
+        environment = {**self.environment, **{name: str(value) for name, value in (env or {}).items()}}
+        how = {
+            "stdin": subprocess.PIPE,
+            "stdout": subprocess.PIPE,
+            "stderr": subprocess.PIPE,
+            "cwd": self.folder,
+            **how,
+        }
+        # Windows looks a program up in this process's PATH, not the child's.
+        program = shutil.which(argv[0], path=environment["PATH"]) if os.name == "nt" else argv[0]
+        return subprocess.Popen(
+            list(map(str, [program, *argv[1:]])), env=environment, encoding="utf-8", errors="replace", **how
+        )
+
+    def __call__(self, *argv, status=0, stdin="", **how):
+        child = self.start(*argv, **how)
+        stdout, stderr = child.communicate(stdin, timeout=1200)
+        assert status in (None, child.returncode), f"{argv} ended with {child.returncode}:\n{stdout}\n{stderr}"
+        assert "Traceback (most recent" not in stderr
+        return subprocess.CompletedProcess(argv, status, stdout, stderr)
+
+    def torchsmith(self, *arguments, **how):
+        return self("torchsmith", *arguments, **how)
+
+    def json(self, *arguments, **how):
+        return json.loads(self.torchsmith(*arguments, "--json", **how).stdout)
+
+
+def snapshot(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
