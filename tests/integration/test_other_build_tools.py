@@ -80,6 +80,12 @@ def test_a_meson_project(shell, folder, cpu_sdk, tmp_path):
     )
     assert is_fast(shell(build_tool("ninja"), "-Cbuild", env=VERBOSE))
     assert shell("build/app").stdout == "4"
+    # The file must be enough without the wrapper, which would add whatever it lacked.
+    write_tree(folder, {"main.cpp": SMALL})
+    shell("meson", "setup", "plain", env={"PKG_CONFIG_PATH": folder / "pc"})
+    shell(build_tool("ninja"), "-Cplain")
+    shell("plain/app", status=3)
+    assert f"{odd_sdk}/lib/libtorch_cpu.so" in shell("ldd", "plain/app").stdout
 
 
 @pytest.mark.parametrize("is_unchanged", [True, False])

@@ -37,5 +37,5 @@ class CMakeView:
         self.defines = {one["define"] for one in group.get("defines", [])}
         self.defines |= {option[2:] for option in self.options if option[1] == "D"}
         self.link = " ".join(one["fragment"] for one in target["link"]["commandFragments"])
-        self.libraries = set(re.findall(r"(?:[/\\]lib|-l)([\w+]+?)(?:\.so|\.a|\s|$)|(\w+)\.lib\b", self.link + " "))
-        self.libraries = {unix or windows for unix, windows in self.libraries}
+        named = re.findall(r"/lib([\w+]+)\.(?:so|a)\b|(?:^| )-l(\w+)|(\w+)\.lib\b", self.link)
+        self.libraries = {"".join(groups) for groups in named}

@@ -93,7 +93,7 @@ def sdk_files(
             files[f"lib/{name}.dll"] = pe([*(f"{other}.dll" for other in others), runtime, "KERNEL32.dll", *more])
             files[f"lib/{name}.lib"] = import_library(["?warp_size@cuda@at@@YAHXZ"] if name == "torch_cuda" else [])
         else:
-            symbol = b"_ZNSt7__cxx1112basic_stringIcE" if cxx11 else b"_ZNSs4_Rep"
+            symbol = b"_ZN3c105ErrorC1ENSt7__cxx1112basic_string" if cxx11 else b"_ZN3c105ErrorC1ESs\0_ZNSt7__cxx11"
             needed = [*(f"lib{other}.so" for other in others), "libstdc++.so.6", *more]
             files[f"lib/lib{name}.so"] = elf(needed, "$ORIGIN", symbol, machine)
     return files

@@ -2,15 +2,20 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 import msgspec
 
-from torchsmith.system.files import read_text
-from torchsmith.system.process import split_words
+from torchsmith.system.files import draft_of, read_text, write_if_changed
+from torchsmith.system.home import cache_folder
+from torchsmith.system.process import join_words, response_file_text, split_words
+from torchsmith.toolchain.compiler import Compiler
 
 CXX_SUFFIXES = (".cpp", ".cc", ".cxx", ".c++", ".cp", ".C", ".CPP")
 INCLUDE_OPTIONS = ("-iquote", "-I", "-isystem", "-idirafter")
+# cmd takes 8191 characters, and a compiler may be a batch file.
+LONGEST_WINDOWS_COMMAND = 7000
 
 _JOINED_OR_APART = (*INCLUDE_OPTIONS, "-D", "-U", "-o", "-MF", "-MT", "-MQ", "-x", "-L", "-l", "-B", "-isysroot")
 _APART = {
@@ -119,3 +124,16 @@ def with_response_files(words: Sequence[str], *, windows: bool, depth: int = _MA
             # The compiler has its own message for a response file that it cannot read.
             inner = None
         yield from [word] if inner is None else with_response_files(inner, windows=windows, depth=depth - 1)
+
+
+@contextmanager
+def fitted(compiler: Compiler, words: Sequence[str]) -> Iterator[Sequence[str]]:
+    """The words, or a response file that holds them, where they could pass Windows' limit on a command."""
+    if not compiler.speaks_msvc or len(join_words(words)) <= LONGEST_WINDOWS_COMMAND:
+        yield words
+        return
+    write_if_changed(response_file := draft_of(cache_folder("responses") / "rsp"), response_file_text(words))
+    try:
+        yield [f"@{response_file}"]
+    finally:
+        response_file.unlink()

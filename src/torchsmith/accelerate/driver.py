@@ -9,16 +9,16 @@ from pathlib import Path
 import msgspec
 
 from torchsmith.accelerate import dependencies
-from torchsmith.accelerate.command import CommandLine, parse_command_line, words_of
+from torchsmith.accelerate.command import CommandLine, fitted, parse_command_line, words_of
 from torchsmith.accelerate.compiled import compiled_headers, discard
 from torchsmith.accelerate.flags import gcc_only_flag, stand_in_flags
 from torchsmith.accelerate.forms import MODULE_NAME, ClHeader, CompiledHeaders, GccHeader, Module
 from torchsmith.accelerate.msvc import parse_cl_command_line, with_own_debug_information
 from torchsmith.accelerate.plan import plan_unit
 from torchsmith.accelerate.prelude import Declined, NoTorchHeaders
-from torchsmith.system.files import absolute, digest, draft_of, write_if_changed
+from torchsmith.system.files import absolute, digest, write_if_changed
 from torchsmith.system.home import cache_folder
-from torchsmith.system.process import Command, Outcome, call, capture, join_words, response_file_text
+from torchsmith.system.process import Command, Outcome, call, capture, join_words
 from torchsmith.system.report import Reporter
 from torchsmith.toolchain.choice import Toolchain
 from torchsmith.toolchain.compiler import Compiler
@@ -32,7 +32,6 @@ _CAUSED_BY_HEADERS = re.compile(
 )
 _NOT_FOR_LLD = re.compile(r"-(fuse-ld=.*|flto.*|T|B|r)")
 _COLOUR = re.compile(r"\x1b\[[\d;]*[mK]")
-_LONGEST_WINDOWS_COMMAND = 30_000
 
 
 def parse_for(compiler: Compiler, words: Sequence[str]) -> CommandLine:
@@ -63,15 +62,9 @@ class Driver(msgspec.Struct, frozen=True):
         colours = {"msvc": [], "clang-cl": ["-fcolor-diagnostics", "-fansi-escape-codes"]}
         words = [*(colours.get(compiler.family, ["-fdiagnostics-color=always"]) if self.colour else []), *words]
         program = (*self.toolchain.launcher, *compiler.argv)
-        self.reporter.detail(line := join_words([*program, *words]))
-        if not compiler.speaks_msvc or len(line) < _LONGEST_WINDOWS_COMMAND:
-            yield (*program, *words)
-            return
-        write_if_changed(response_file := draft_of(cache_folder("locks") / "rsp"), response_file_text(words))
-        try:
-            yield (*program, f"@{response_file}")
-        finally:
-            response_file.unlink()
+        self.reporter.detail(join_words([*program, *words]))
+        with fitted(compiler, words) as arguments:
+            yield (*program, *arguments)
 
     def _plain(self, words: Sequence[str]) -> int:
         with self._argv(self.toolchain.compiler, words) as argv:

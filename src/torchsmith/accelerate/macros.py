@@ -46,11 +46,10 @@ def macros_that_matter(
         read |= more
         chosen |= {name: from_command[name] for name in more & from_command.keys()}
     read_outside_torch = survey.reads_outside_torch(read & changes.keys())
+    read_by_torch = survey.torch_reads(read & changes.keys())
     for name in sorted(read & changes.keys()):
         change = changes[name]
-        # System headers may be included in any order, and agree on the macros that several of them define.
-        is_shared = name in survey.macros and f"\n{name}\n" not in survey.torch_macros
-        if change.is_system and (_RESERVED.match(name) or is_shared or change.definition == survey.macros.get(name)):
+        if change.is_system and (name not in read_by_torch or _is_the_systems_own(name, change, survey)):
             continue
         if change.after_torch_headers or (change.after_other_headers and name in read_outside_torch):
             raise Declined(f"it changes the macro {name} between two headers that read it; set it before both")
@@ -62,6 +61,12 @@ def macros_that_matter(
         else:
             raise Declined(f"the macro {name}, defined before torch's headers, would rewrite them; include torch first")
     return chosen
+
+
+def _is_the_systems_own(name: str, change: _Change, survey: Survey) -> bool:
+    """System headers may be included in any order, and agree on the macros that several of them define."""
+    is_shared = name in survey.macros and f"\n{name}\n" not in survey.torch_macros
+    return bool(_RESERVED.match(name)) or is_shared or change.definition == survey.macros.get(name)
 
 
 def _changes_in_source(prelude: Prelude, survey: Survey, torch: tuple[str, ...]) -> dict[str, _Change]:

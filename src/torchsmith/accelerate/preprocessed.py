@@ -9,6 +9,7 @@ from pathlib import Path
 
 import msgspec
 
+from torchsmith.accelerate.command import fitted
 from torchsmith.system.process import capture
 from torchsmith.toolchain.compiler import Compiler
 
@@ -49,7 +50,8 @@ class Segment(msgspec.Struct, frozen=True):
 def preprocess(compiler: Compiler, flags: Sequence[str], source: str) -> tuple[list[Segment], str]:
     """The segments as far as the preprocessor came, and its messages if it failed."""
     how = ["/nologo", "/E", "/d1PP", f"/Tp{source}"] if compiler.speaks_msvc else ["-E", "-dD", "-x", "c++", source]
-    outcome = capture([*compiler.argv, *flags, "-w", *how])
+    with fitted(compiler, [*flags, "-w", *how]) as arguments:
+        outcome = capture([*compiler.argv, *arguments])
     # cl does not mark system headers.
     system_dirs = compiler.include_dirs if compiler.family == "msvc" else ()
     return split_segments(outcome.stdout, system_dirs), (outcome.messages or "failed") if outcome.status else ""

@@ -58,7 +58,10 @@ class Survey(msgspec.Struct, frozen=True):
 
     def reads(self, names: Iterable[str]) -> set[str]:
         wanted = set(names)
-        return _among(wanted, self.torch_words) | _among(wanted, self.other_words)
+        return self.torch_reads(wanted) | self.reads_outside_torch(wanted)
+
+    def torch_reads(self, names: Iterable[str]) -> set[str]:
+        return _among(set(names), self.torch_words)
 
     def reads_outside_torch(self, names: Iterable[str]) -> set[str]:
         return _among(set(names), self.other_words)
@@ -126,7 +129,7 @@ def _make_survey(setup: HeaderSetup, torch: tuple[str, ...]) -> Survey:
     return Survey(
         file_lines="\n".join(files),
         files_stamp=files_stamp,
-        torch_words=_lines(torch_words - other_words),
+        torch_words=_lines(torch_words),
         other_words=_lines(other_words),
         include_names="\n".join(sorted(include_names)),
         macros=macros,

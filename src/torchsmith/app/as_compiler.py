@@ -55,9 +55,8 @@ def _sdk_named_in(command: CommandLine) -> Sdk | None:
     folders = [Path(value) for value in command.values(*INCLUDE_OPTIONS) if Path(value, "ATen", "ATen.h").is_file()]
     if {"torch", "torch_cpu", "c10"} & set(command.values("-l")):
         folders += [Path(value) for value in command.values("-L") if any(Path(value).glob("libc10.*"))]
-    folders += [
-        Path(name).parent for name in command.inputs if Path(name).name.startswith(("libtorch.", "libtorch_cpu."))
-    ]
+    files = [*command.inputs, *(part for word in command.words if word.startswith("-Wl,") for part in word.split(","))]
+    folders += [path.parent for path in map(Path, files) if path.name.startswith(("libtorch.", "libtorch_cpu."))]
     layout = next(filter(None, map(find_layout, folders)), None)
     return describe(layout) if layout else None
 

@@ -1,6 +1,7 @@
 """What a shared library or program says about itself, on any platform."""
 
 import mmap
+import re
 import struct
 from pathlib import Path
 
@@ -37,14 +38,14 @@ def read_binary(path: Path) -> Binary:
     raise DamagedFileError(f"{path} is not an ELF, PE or Mach-O file", "Get the file again.")
 
 
-def elf_names_contain(path: Path, fragment: bytes) -> bool:
-    """Whether any dynamic symbol of an ELF file has `fragment` in its mangled name."""
+def elf_names_contain(path: Path, pattern: bytes) -> bool:
+    """Whether a regular expression is found in the mangled name of any dynamic symbol of an ELF file."""
     from elftools.elf.elffile import ELFFile
 
     with path.open("rb") as stream, mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as data:
         names = ELFFile(stream).get_section_by_name(".dynstr")
         start, size = (names["sh_offset"], names["sh_size"]) if names else (0, len(data))
-        return data.find(fragment, start, start + size) >= 0
+        return re.search(pattern, data[start : start + size]) is not None
 
 
 def _read_elf(path: Path) -> Binary:

@@ -49,9 +49,16 @@ def pkg_config(recipe: Recipe) -> str:
 
     # pkgconf loses the escapes in a path that follows -isystem.
     cflags = "\0".join(compile_flags(recipe)).replace("-isystem\0", "-I").split("\0")
+    # It also loses those in a -Wl word that follows another, so they become one, which comes right after the -L.
+    libs = link_flags(recipe)
+    for folder in recipe.runtime_dirs:
+        refuse(str(folder), ",", "pkg-config")
+    for_linker = [word.removeprefix("-Wl,") for word in libs if word.startswith("-Wl,")]
+    others = sorted((word for word in libs if not word.startswith("-Wl,")), key=lambda word: word.startswith("-L"))
+    libs = [*others, *(["-Wl," + ",".join(for_linker)] if for_linker else [])]
     return (
         f"Name: torch\nDescription: libtorch {recipe.sdk.label}, written by torchsmith\nVersion: {recipe.sdk.version}\n"
-        f"Cflags: {field(cflags)}\nLibs: {field(link_flags(recipe))}\n"
+        f"Cflags: {field(cflags)}\nLibs: {field(libs)}\n"
     )
 
 

@@ -24,7 +24,8 @@ def link_flags(recipe: Recipe) -> list[str]:
     library_dir = recipe.sdk.library_dir
     flags = [] if is_system_library_dir(library_dir) else [f"-L{library_dir}"]
     # c10 too: only a library that the program itself names is looked up in its RPATH before LD_LIBRARY_PATH.
-    kept = [f"-l{name}" for name in recipe.sdk.libraries]
+    # By full path where that can be said, since Meson drops a -L that no -l of its own needs.
+    kept = [f"-l{name}" if "," in str(path) else str(path) for name, path in recipe.sdk.libraries.items()]
     if recipe.target.system == "linux":
         # One word, because Meson, qmake and pkg-config all reorder or merge the words that they are given.
         kept = [",".join([KEEP_LINKED[0], *kept, KEEP_LINKED[1].removeprefix("-Wl,")])]

@@ -49,7 +49,8 @@ def read_sdk(layout: Layout) -> Sdk:
         device=device,
         target=core.target,
         cxx_standard=_cxx_standard(layout, package_dir),
-        cxx11_abi=elf_names_contain(core.path, b"__cxx1112basic_string") if is_elf else None,
+        # By one of c10's own functions: some old-ABI wheels also export a whole libstdc++, with both ABIs.
+        cxx11_abi=elf_names_contain(core.path, rb"_ZN3c105Error\w*__cxx11") if is_elf else None,
         debug=imports_debug_runtime(core),
         mangles_like_clang_18=is_elf and elf_names_contain(libraries["torch_cpu"], b"TnNSt9enable_if"),
         include_dirs=(layout.include_dir, layout.include_dir / API_HEADERS),

@@ -54,7 +54,7 @@ def test_the_fast_path_of_both_compilers_with_debug_information_and_a_long_comma
 ):
     """Microsoft's standard library cannot be had, so a small torch.h lies over the real DLLs."""
     sdk = tmp_path / "libtorch"
-    umbrella = "#ifndef FIRST\n#define FIRST 1\n#endif\n" + (SOURCES / "matmul.h").read_text()
+    umbrella = "#define TORCH_API\n#ifndef FIRST\n#define FIRST 1\n#endif\n" + (SOURCES / "matmul.h").read_text()
     umbrella += "inline void demo() { print_square(FIRST); }\n"
     api = "include/torch/csrc/api/include/torch"
     write_tree(sdk, {"include/ATen/ATen.h": "", f"{api}/torch.h": "#include <torch/all.h>\n", f"{api}/all.h": umbrella})
@@ -62,18 +62,18 @@ def test_the_fast_path_of_both_compilers_with_debug_information_and_a_long_comma
         (sdk / name).symlink_to(windows_sdk / name)
     main = "#include <torch/torch.h>\nint main() { demo(); }\n"
     write_tree(folder, {"a.cpp": main, "b.cpp": "// Zoë's\n" + main, "c.cpp": "#define FIRST 0\n" + main})
-    write_tree(folder, {"long.rsp": " ".join(f"/DUNUSED_{index}_{'x' * 80}" for index in range(400))})
 
     def run(source, *options, **how):
         result = windows.torchsmith("run", source, "--sdk", on_z(sdk), "-g", "-v", *options, **how)
         assert "plain path" not in result.stderr
         return result
 
-    long_flags = {"CXXFLAGS": f'"@{on_z(folder / "long.rsp")}"'}
+    long_flags = {"CXXFLAGS": " ".join(f"/DUNUSED_{index}_{'é' * 80}" for index in range(300))}
     first, second, third = run("a.cpp"), run("b.cpp", env=long_flags), run("c.cpp")
     assert [result.stdout for result in (first, second, third)] == ["7 10 15 22\n", "7 10 15 22\n", "6 8 12 22\n"]
     assert ["/Yc" in result.stderr for result in (first, second, third)] == [True, False, True]
     assert all("/Yu" in result.stderr and "/MD " in result.stderr for result in (first, second, third))
+    assert list(tmp_path.glob("Zoë Łu/cache-*/builds/*/b-*/objects/*.rsp"))
     assert "Compiling" not in run("a.cpp").stderr
     module = run("a.cpp", "--compiler", "clang-cl")
     assert (module.stdout, "-fmodule-file=" in module.stderr) == ("7 10 15 22\n", True)
@@ -92,6 +92,8 @@ add_test(NAME squares COMMAND app)
 """
     guard = "#if defined(_DEBUG) || !defined(_DLL) || !defined(NOMINMAX)\n#error wrong runtime\n#endif\n"
     write_tree(folder, {"CMakeLists.txt": lists, "main.cpp": guard + MAIN.format(first=1)})
+    # CMake sees through the disguise of this cl.exe.
+    windows.environment["CXX"] = "clang-cl"
     assert "100% tests passed" in windows.torchsmith("test", "-g", "-o", "build").stdout
     command = json.loads((folder / "build/compile_commands.json").read_text())[0]["command"]
     assert all(re.search(f"[-/]{flag} ", command) for flag in ("MD", "Od", "Zi", "EHsc", "bigobj", r"std:c\+\+20"))

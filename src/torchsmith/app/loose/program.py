@@ -8,7 +8,7 @@ from pathlib import Path
 
 import msgspec
 
-from torchsmith.accelerate.command import CXX_SUFFIXES
+from torchsmith.accelerate.command import CXX_SUFFIXES, LONGEST_WINDOWS_COMMAND
 from torchsmith.app.folders import build_folder
 from torchsmith.app.loose.commands import Commands, MsvcCommands
 from torchsmith.app.runner import BuildPlan, ninja_command, run_tool, write_files
@@ -24,7 +24,6 @@ from torchsmith.system.windows import make_way
 _COMPILED = (*CXX_SUFFIXES, ".c", ".cu")
 _LINKED = (".o", ".a", ".so", ".dylib", ".obj", ".lib", ".res")
 _HEADERS = (".h", ".hpp", ".hh", ".hxx", ".cuh")
-_LONGEST_COMMAND = 8000
 
 _RULES = """\
 rule compile
@@ -80,7 +79,7 @@ def plan_loose(sources: Sequence[Path], setup: Setup, options: BuildOptions, rep
     files: dict[Path, str] = {}
 
     def edge(rule: str, output: Path, inputs: Sequence[Path], tool: list[str], words: list[str], label: str) -> str:
-        if compiler.speaks_msvc and len(join_words(words)) > _LONGEST_COMMAND:
+        if compiler.speaks_msvc and len(join_words(words)) > LONGEST_WINDOWS_COMMAND:
             response_file = Path(f"{output}.rsp")
             files[folder / response_file] = response_file_text(words)
             inputs, words = [*inputs, response_file], [f"@{response_file}"]
