@@ -1,6 +1,8 @@
 """The cache of compiled headers. Of several processes that need an entry, one builds it and the others wait."""
 
+import os
 import re
+from collections.abc import Iterable
 from pathlib import Path
 
 import msgspec
@@ -14,6 +16,7 @@ from torchsmith.system.process import capture, join_words
 from torchsmith.system.report import Reporter
 from torchsmith.toolchain.choice import Toolchain
 
+_LONG_AGO = 1_000_000_000
 _NOT_THE_HEADERS_FAULT = re.compile(r"No space left|quota|out of memory|Killed|Interrupt|Terminated|signal|C10(60|85)")
 
 
@@ -58,6 +61,7 @@ def _build(headers: CompiledHeaders, toolchain: Toolchain, reporter: Reporter) -
         abandoned.unlink()
     for path, text in headers.texts.items():
         write_if_changed(path, text)
+    _backdate(headers.texts)
     draft = draft_of(headers.product)
     try:
         with reporter.step(f"Compiling {headers.plan.setup.umbrella}, once for all of your programs"):
@@ -65,11 +69,18 @@ def _build(headers: CompiledHeaders, toolchain: Toolchain, reporter: Reporter) -
                 reporter.detail(join_words(argv))
                 if (outcome := capture(argv)).status:
                     return _failed(headers, outcome.text + outcome.messages, outcome.status)
+        _backdate(headers.linked_files)
         result = _Result(draft.replace(headers.product).stat().st_size, "")
     finally:
         draft.unlink(missing_ok=True)
     save_record(_result_file(headers), result)
     return result
+
+
+def _backdate(paths: Iterable[Path]) -> None:
+    """They appear while a unit's command runs. Ninja would take that for an edit, and compile the unit again."""
+    for path in paths:
+        os.utime(path, (_LONG_AGO, _LONG_AGO))
 
 
 def _failed(headers: CompiledHeaders, messages: str, status: int) -> _Result:

@@ -70,7 +70,8 @@ class Module(CompiledHeaders, frozen=True):
         return [*flags, *self.plan.setup.macros, force, self._umbrella_files[0]] if self.plan.load_first else flags
 
     def _module_flags(self, *more: str) -> list[str]:
-        flags = ["-fmodules", "-fno-implicit-modules", "-fno-implicit-module-maps", *more]
+        # Apple's Clang ignores the first flag in C++ without the second.
+        flags = ["-fmodules", "-fcxx-modules", "-fno-implicit-modules", "-fno-implicit-module-maps", *more]
         return [f"/clang:{flag}" for flag in flags] if self.plan.setup.compiler.speaks_msvc else flags
 
     @property
