@@ -166,6 +166,7 @@ def test_filter_picks_googletest_cases_however_they_are_registered(shell, folder
 
 
 def test_the_wrapper_serves_as_the_launcher_of_the_users_own_cmake(shell, folder, cpu_sdk):
+    need("make")
     write_tree(folder, {"CMakeLists.txt": TUTORIAL.replace("STANDARD 14", "STANDARD 20"), "main.cpp": MAIN})
     options = ("-DCMAKE_POLICY_VERSION_MINIMUM=3.5", "-DCMAKE_CXX_COMPILER_LAUNCHER=torchsmith-c++")
     shell(build_tool("cmake"), "-Bbuild", f"-DCMAKE_PREFIX_PATH={cpu_sdk}", *options)

@@ -86,6 +86,14 @@ def test_macros_and_flags_that_the_headers_never_see_share_one_module(shell, fol
     assert all(map(headers_used, results))
 
 
+def test_a_system_header_that_configures_libstdcxx_reaches_the_headers(shell, folder):
+    write_tree(folder, {"library.h": "#pragma GCC system_header\n#include <config.h>\n"})
+    write_tree(folder, {"config.h": "#define _GLIBCXX_ASSERTIONS 1\n"})
+    text = "#include <library.h>\n" + TENSOR + "int main() { return std::vector<int>(1)[1]; }"
+    result = run(shell, text, "-I.", status=-signal.SIGABRT)
+    assert headers_used(result)
+
+
 def test_ndebug_reaches_the_headers_with_release(shell):
     check = "c10::DispatchKeySet().has(c10::DispatchKey::Undefined)"
     text = TENSOR + f"int main() try {{ (void){check}; }} catch (const c10::Error&) {{ return 3; }}"

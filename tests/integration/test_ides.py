@@ -2,6 +2,7 @@
 
 import json
 import re
+import sysconfig
 from xml.etree import ElementTree
 
 import jsonschema
@@ -62,7 +63,8 @@ def test_a_checkout_gets_real_paths_and_one_test_to_debug_and_a_second_run_chang
     else:
         variables = checked_presets(folder)["configurePresets"][0]["cacheVariables"]
     assert (variables["Python_EXECUTABLE"], variables["BUILD_TEST"]) == (str(SCRIPTS / "python"), "ON")
-    assert all((folder / variables[name]).is_dir() for name in ("CMAKE_PREFIX_PATH", "PYTHON_INCLUDE_DIR"))
+    paths = [sysconfig.get_path(name) for name in ("purelib", "include")]
+    assert [variables["CMAKE_PREFIX_PATH"], variables["PYTHON_INCLUDE_DIR"]] == paths
     if command[0] == "vs":
         assert read(folder / ".vs/launch.vs.json")["configurations"][0]["projectTarget"] == r"test_api (bin\test_api)"
     elif command[0] == "vscode":

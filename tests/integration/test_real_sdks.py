@@ -8,6 +8,10 @@ from support.cmake import CMakeView
 from support.commands import need
 from support.miniature import write_tree
 
+from torchsmith.sdk.companions import missing_libraries
+from torchsmith.sdk.describe import read_sdk
+from torchsmith.sdk.layout import require_layout
+
 PROGRAM = """\
 #include <torch/torch.h>
 #include <fstream>
@@ -113,7 +117,8 @@ def stock_crutches(shell, name, sdk):
     ],
 )
 def test_wheels_for_other_platforms_install_whole(shell, spec, target, cxx11_abi, last_runtime_dir):
-    assert "needs" not in shell.torchsmith("sdk", "install", spec, "--target", target).stderr
+    root = shell.json("sdk", "install", spec, "--target", target)["root"]
+    assert missing_libraries(read_sdk(require_layout(Path(root)))) == {}
     facts = shell.json("sdk", "show", spec, "--target", target)
     assert (facts["version"], facts["device"], facts["target"], facts["cxx11_abi"]) == (spec, "cpu", target, cxx11_abi)
     assert Path(facts["runtime_dirs"][-1]).name == last_runtime_dir

@@ -8,7 +8,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from support.commands import REPOSITORY, SCRIPTS
+from support.commands import REPOSITORY, SCRIPTS, need
 from support.miniature import write_tree
 
 PROBE = """\
@@ -178,6 +178,7 @@ def test_a_machine_with_no_compiler_is_told_before_any_download(cold, folder):
 
 
 def test_it_installs_from_a_wheel_made_from_git_and_works_outside_the_checkout(shell, folder, tmp_path):
+    need("git")
     clone = shutil.copytree(REPOSITORY, tmp_path / "clone", ignore=shutil.ignore_patterns(".*", "__pycache__"))
     identity = ("-c", "user.name=test", "-c", "user.email=test@example.org")
     for words in (["init"], ["add", "."], ["commit", "--message=test"]):

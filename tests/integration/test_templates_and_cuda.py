@@ -15,6 +15,7 @@ def activated(shell, environment):
 
 
 def test_train_builds_with_torchsmith_and_with_plain_cmake(shell, folder, cpu_sdk):
+    need("make")
     shell.torchsmith("new", "net")
     assert "100% tests passed" in shell.torchsmith("test", "net").stdout
     assert re.fullmatch(r"loss 0\.\d+, accuracy 0\.9\d+ on cpu\n", shell.torchsmith("run", "net").stdout)

@@ -65,6 +65,7 @@ def test_a_lock_of_format_1_opens(tmp_path):
         ("[cmake]\nstock_package = true", "unknown key cmake.stock_package Did you mean stock-package?"),
         ('[targets.linux-x86_64]\ncompilr = "g++"', "unknown key targets.linux-x86_64.compilr"),
         ("[targets.linx]", "unknown target linx"),
+        ('sdk = ""', "length >= 1 - at `sdk`"),
         ("sdk = 2.13", "got `float` - at `sdk`"),
         ('\nsdk = "C:\\libtorch"', "line 2"),
         ("format = 2\nfuture = 1", "Upgrade torchsmith"),

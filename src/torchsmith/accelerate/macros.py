@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence, Set
+from pathlib import Path
 
 import msgspec
 
@@ -82,5 +83,8 @@ def _changes_in_source(prelude: Prelude, survey: Survey, torch: tuple[str, ...])
             after_other_headers |= not segment.path.endswith("/stdc-predef.h")
         elif segment.is_file:
             for name, definition in segment.macro_changes():
-                changes[name] = _Change(definition, segment.is_system, after_other_headers, after_torch_headers)
+                # A library that configures libstdc++ changes it for torch as surely as the user would.
+                configures = name.startswith("_GLIBCXX_") and "c++" not in Path(segment.path).parts
+                is_system = segment.is_system and not configures
+                changes[name] = _Change(definition, is_system, after_other_headers, after_torch_headers)
     return changes

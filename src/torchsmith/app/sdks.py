@@ -37,7 +37,7 @@ def install(request: SdkRequest, sha256: str | None, reporter: Reporter) -> Sdk:
 def show(request: SdkRequest, reporter: Reporter) -> Choice:
     """Never downloads. An archive on this machine is unpacked into the store, since its facts are in its files."""
     is_local = request.sdk is not None and isinstance(parse_reference(request.sdk), Path)
-    policy = Policy(offline=False, dry_run=False) if is_local else Policy(offline=True, dry_run=True)
+    policy = Policy(offline=True, dry_run=not is_local)
     try:
         return choose_sdk(msgspec.structs.replace(request, policy=policy), find_project(Path()), reporter)
     except WouldInstall as missing:

@@ -26,7 +26,7 @@ def together(*decorators: Callable[[F], F]) -> Callable[[F], F]:
     return apply
 
 
-verbose = click.option("-v", "--verbose", is_flag=True, help="Say why each choice was made, and show the commands.")
+verbose = click.option("-v", "--verbose", is_flag=True, help="Say why each choice was made, and show each step.")
 as_json = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 dry_run = click.option("--dry-run", is_flag=True, help="Show what would be done, and do nothing.")
 target = click.option("--target", metavar="NAME", help="The platform, such as linux-aarch64. Default: this machine.")

@@ -1,7 +1,7 @@
 """torchsmith.toml: a project's choices. The build itself is described by CMake, or by nothing."""
 
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
 import msgspec
 
@@ -13,12 +13,13 @@ SETTINGS_FILE = "torchsmith.toml"
 SETTINGS_FORMAT = 1
 
 T = TypeVar("T", bound=msgspec.Struct)
+_Text = Annotated[str, msgspec.Meta(min_length=1)]
 
 
 class TargetSettings(msgspec.Struct, frozen=True, rename="kebab"):
-    sdk: str | None = None
-    device: str | None = None
-    compiler: str | None = None
+    sdk: _Text | None = None
+    device: _Text | None = None
+    compiler: _Text | None = None
 
 
 class CMakeSettings(msgspec.Struct, frozen=True, rename="kebab"):

@@ -13,7 +13,7 @@ _FROM_THE_SYSTEM = re.compile(
     r"(ld-linux.*|lib(c|m|dl|rt|pthread|util|gcc_s|stdc\+\+|z|cuda|nvidia-ml))\.so.*|/usr/lib/.*|/System/.*"
     r"|(api-ms-win-.*|ext-ms-.*|(msvcp|vcruntime|vcomp|concrt)140.*|ucrtbased?|msvcrt|ntdll|nvcuda|nvml|kernel32"
     r"|advapi32|bcrypt|crypt32|dbghelp|imagehlp|iphlpapi|ole32|oleaut32|psapi|shell32|shlwapi|user32|userenv|version"
-    r"|winmm|ws2_32|wsock32)\.dll",
+    r"|winmm|wintrust|ws2_32|wsock32)\.dll",
     re.IGNORECASE,
 )
 # Library name: (its wheel's name, whether that still ends in -cuNN from CUDA 13 on)

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 from support.cmake import CMakeView
+from support.commands import need
 from support.miniature import write_tree
 from support.windows import LLVM, import_library, imports_of
 
@@ -166,12 +167,13 @@ target_link_libraries(app torch part debug "${CMAKE_SOURCE_DIR}/debug.lib" optim
 @pytest.mark.parametrize(
     ("options", "status", "reason"),
     [
-        (["--compiler", "x86_64-w64-mingw32-gcc"], 1, "MinGW"),
+        (["--compiler", "x86_64-w64-mingw32-g++"], 1, "MinGW"),
         (["--compiler", "clang-cl -m32"], 1, "32-bit"),
         (["--target", "windows-x86"], 2, "32-bit"),
     ],
 )
 def test_mingw_and_32_bits_are_refused_before_any_download(cross, folder, tmp_path, options, status, reason):
+    need("x86_64-w64-mingw32-g++")
     write_tree(folder, {"main.cpp": ""})
     home = {"TORCHSMITH_HOME": tmp_path / "empty"}
     assert reason in cross.torchsmith("build", "main.cpp", *WINDOWS, *options, env=home, status=status).stderr
