@@ -60,6 +60,17 @@ def test_each_configuration_has_its_folder_and_defines_reach_cmake(shell, folder
     assert "not a build folder" in shell.torchsmith("build", "-o", ".", status=1).stderr
 
 
+def test_no_choice_is_lost_to_a_shared_output_folder_a_variable_or_the_users_own_hooks(shell, folder):
+    main = "#include <c10/macros/Macros.h>\nint main() { return A + B; }"
+    project(folder, 'set_property(TARGET example PROPERTY RUNTIME_OUTPUT_DIRECTORY "${CMAKE_SOURCE_DIR}/bin")\n', main)
+    for a in (1, 2, 1):
+        shell.torchsmith("run", env={"CXXFLAGS": f"-DA={a} -DB=0"}, status=a)
+    write_tree(folder, {"mine.cmake": "add_compile_definitions(B=4)"})
+    options = ("-DCMAKE_PROJECT_TOP_LEVEL_INCLUDES=mine.cmake", "-DCMAKE_CXX_FLAGS=-DA=1", "-Wshadow")
+    command = Path(shell.json("build", *options)["compile_commands"]).read_text()
+    assert all(word in command for word in ("-DA=1", "-DB=4", "-Wshadow", "2.13.0+cpu"))
+
+
 def test_run_builds_only_the_chosen_program_and_sees_new_ones(shell, folder):
     project(
         folder,
@@ -159,6 +170,7 @@ def test_filter_picks_googletest_cases_however_they_are_registered(shell, folder
     assert fast_compiles(shell.torchsmith("test", "-o", "out", "--filter", "Tensors.Add", "-v")) == 2
     assert list(folder.rglob("add-ran"))
     shell.torchsmith("test", "-o", "out", "--filter", "Tensors.*-*.Broken")
+    shell.torchsmith("test", "-o", "out", "--filter=-*.Broken")
     assert "Tensors.Broken" in shell.torchsmith("test", "-o", "out", status=1).stdout
     assert (
         "Did you mean Tensors.Add" in shell.torchsmith("test", "-o", "out", "--filter", "Tensor.Add", status=1).stderr

@@ -176,6 +176,34 @@ def test_bad_downloads_are_named_and_leave_the_store_as_it_was(cold, server):
     assert stored(cold) == []
 
 
+def test_a_lock_never_pins_a_private_build_and_follows_the_hash_in_a_url(cold, server, folder):
+    cold.torchsmith("sdk", "install", write_zip(folder / "private.zip", {**zip_files(), "libtorch/include/a.h": ""}))
+    publish(server, "2.13.0")
+    write_tree(folder, {"torchsmith.toml": 'sdk = "2.13.0"'})
+    cold.torchsmith("sdk", "install")
+    assert ".whl" in (folder / "torchsmith.lock").read_text()
+    for version in ("2.1.0", "2.2.0"):
+        sha256 = hashlib.sha256(publish_zip(server, zip_files(version)).read_bytes()).hexdigest()
+        write_tree(folder, {"torchsmith.toml": f'sdk = "{server.url}/{ZIP}?token=hunter2#sha256={sha256}"'})
+        cold.torchsmith("sdk", "install", "--locked", status=1)
+        assert cold.json("sdk", "install")["version"] == version
+        assert "hunter2" not in (folder / "torchsmith.lock").read_text()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["http://[bad"], "could not download"),
+        (["~libtorch"], "neither a file nor a version"),
+        (["a.zip", "--device", "cuda"], "is a cpu build"),
+        (["a.zip", "--target", "macos-arm64"], "not for macos-arm64"),
+    ],
+)
+def test_a_wrong_wish_is_named(cold, server, folder, arguments, cause):
+    write_zip(folder / "a.zip", zip_files())
+    assert cause in cold.torchsmith("sdk", "install", *arguments, status=1).stderr
+
+
 def test_rivals_share_one_download(cold, server):
     publish_zip(server)
     rivals = [cold.start("torchsmith", "sdk", "install", "2.13.0+cpu.zip") for _ in range(4)]

@@ -280,3 +280,23 @@ def test_one_module_survives_an_interrupt_a_kill_rivals_and_damage(cold, folder,
     assert result.stdout == "whole"
     assert "will be made again" in result.stderr
     assert not entries(cold)
+
+
+def test_a_librarys_header_above_torchs_does_not_see_torchs_macros(shell, folder):
+    write_tree(folder, {"sys/lib.h": "#ifdef TORCH_CHECK\nint seen = 1;\n#else\nint seen = 4;\n#endif\n"})
+    text = "#include <lib.h>\n" + TENSOR + "int main() { return seen; }"
+    assert headers_used(run(shell, text, env={"CXXFLAGS": "-isystem sys"}, status=4))
+
+
+def test_a_header_that_only_gcc_has_sends_the_unit_to_gcc(shell):
+    result = run(shell, TENSOR + "#include <quadmath.h>\nint main() {}")
+    assert "it includes quadmath.h, which only GCC has" in result.stderr
+
+
+def test_the_link_loses_neither_gccs_lto_objects_nor_its_coverage_files(shell, folder):
+    registers = "extern int registered;\nstatic int self = registered = 5;"
+    write_tree(folder, {"part.cpp": registers, "main.cpp": "int registered;\nint main() { return registered; }"})
+    shell("g++", "-flto", "-c", "part.cpp")
+    shell.torchsmith("run", "main.cpp", "part.o", status=5)
+    shell("torchsmith-c++", "c++", "--coverage", "main.cpp", "-o", "app")
+    assert list(folder.glob("*.gcno"))

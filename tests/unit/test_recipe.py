@@ -49,7 +49,7 @@ def test_a_comma_survives_in_an_rpath():
 
 
 def test_characters_that_a_language_cannot_escape_are_refused_by_name(tmp_path):
-    recipe = make_recipe(sdk_in(tmp_path / "$sdk"), None)
+    recipe = make_recipe(sdk_in(tmp_path / "$sdk", system="windows"), None)
     for render, character in [
         (lambda: cmake_list(["a;b"]), "';'"),
         (lambda: ninja_path(PurePosixPath("a|b")), "'|'"),

@@ -1,4 +1,5 @@
 import zipfile
+from contextlib import chdir
 
 import pytest
 from support.miniature import under, wheel_files, write_tree, write_zip, zip_files
@@ -100,6 +101,8 @@ def test_remove_takes_one_sdk_of_the_store_and_nothing_else(tmp_path):
     with pytest.raises(UsageError, match="could mean any of"):
         find_to_remove("2.5.1", None, None)
     assert find_to_remove("2.5.1+cpu.cxx11", None, None) == new.folder
+    with chdir(old.folder), pytest.raises(TorchsmithError, match="the store has no"):
+        find_to_remove("2.13.0", None, None)
     assert find_to_remove(str(old.sdk.root), None, None) == old.folder
     with pytest.raises(TorchsmithError, match="the store has no"):
         find_to_remove(str(write_tree(tmp_path / "mine", zip_files())), None, None)

@@ -16,7 +16,7 @@ from torchsmith.accelerate.forms import MODULE_NAME, ClHeader, CompiledHeaders, 
 from torchsmith.accelerate.msvc import parse_cl_command_line, with_own_debug_information
 from torchsmith.accelerate.plan import plan_unit
 from torchsmith.accelerate.prelude import Declined, NoTorchHeaders
-from torchsmith.system.files import absolute, digest, write_if_changed
+from torchsmith.system.files import absolute, digest, file_contains, write_if_changed
 from torchsmith.system.home import cache_folder
 from torchsmith.system.process import Command, Outcome, call, capture, join_words
 from torchsmith.system.report import Reporter
@@ -31,6 +31,8 @@ _CAUSED_BY_HEADERS = re.compile(
     rf"error: .*({MODULE_NAME}|must be imported|different definitions)|\bC(285[5-9]|1010|3859|1076)\b"
 )
 _NOT_FOR_LLD = re.compile(r"-(fuse-ld=.*|flto.*|T|B|r)")
+# These name files after the object, which a command that also links would have in a temporary folder.
+_LEAVES_FILES = re.compile(r"-(MM?D|-coverage|ftest-coverage|fprofile-.*|gsplit-dwarf|save-temps.*|fstack-usage)")
 _COLOUR = re.compile(r"\x1b\[[\d;]*[mK]")
 
 
@@ -53,7 +55,8 @@ class Driver(msgspec.Struct, frozen=True):
             return self._compile(command) if len(command.inputs) == len(command.sources) == 1 else self._plain(words)
         if not command.sources:
             return self._link(words, command)
-        if command.has("-x", "-MD", "-MMD") or self.toolchain.compiler.speaks_msvc:
+        leaves_files = any(_LEAVES_FILES.fullmatch(argument.option) for argument in command.arguments)
+        if leaves_files or command.has("-x") or self.toolchain.compiler.speaks_msvc:
             return self._plain(words)
         return self._compile_and_link(command)
 
@@ -133,6 +136,10 @@ class Driver(msgspec.Struct, frozen=True):
             raise Declined("the compiler could not use the compiled headers, which will be made again")
         if clash := _CAUSED_BY_HEADERS.search(messages):
             raise Declined(f"it clashes with the compiled headers ({clash[0].removeprefix('error: ')})")
+        if (absent := re.search(r"fatal error: '(.+)' file not found", messages)) and any(
+            Path(folder, absent[1]).is_file() for folder in self.toolchain.compiler.include_dirs
+        ):
+            raise Declined(f"it includes {absent[1]}, which only GCC has")
         # Once Clang has accepted a file, a later error comes from the edit, and waiting for GCC would only delay it.
         if must_prove and not proof.exists():
             raise Declined("Clang rejects it, so GCC decides")
@@ -157,9 +164,18 @@ class Driver(msgspec.Struct, frozen=True):
         stand_in = self.toolchain.stand_in
         # Meson asks for the linker's name in this way, and must hear of the one that has the last word.
         is_query = any(re.search(r"-Wl,(-v|--version|--help)\b", word) for word in words)
-        if stand_in and not is_query and not any(_NOT_FOR_LLD.fullmatch(one.option) for one in command.arguments):
+        if stand_in and not is_query and _suits_lld(command):
             lld = [f"-B{Path(stand_in.argv[0]).parent}", "-fuse-ld=lld"]
             if (outcome := self._captured(self.toolchain.compiler, [*lld, *words], {})).status == 0:
                 self.reporter.relay(outcome.stdout + outcome.stderr)
                 return 0
         return self._plain(words)
+
+
+def _suits_lld(command: CommandLine) -> bool:
+    """lld cannot read what GCC's -flto leaves in an object, and would link it as if it were empty."""
+    if any(_NOT_FOR_LLD.fullmatch(argument.option) for argument in command.arguments):
+        return False
+    archives = (Path(folder, f"lib{name}.a") for folder in command.values("-L") for name in command.values("-l"))
+    objects = [*(Path(name) for name in command.inputs if name.endswith((".o", ".a"))), *archives]
+    return not any(file_contains(path, b"__gnu_lto_slim") for path in objects)

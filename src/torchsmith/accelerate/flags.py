@@ -25,7 +25,7 @@ _ONLY_DIAGNOSTICS = re.compile(
 # A module holds declarations and no code, so these leave it as it is. A precompiled header must match them all.
 _ONLY_CODE = re.compile(
     r"-(g.*|Z[7iI]|RTC\w+|Ob\d|f(no-)?(PIC|pic|PIE|pie|omit-frame-pointer|function-sections|data-sections|plt|lto.*|standalone-debug"
-    r"|(file|debug)-prefix-map=.*|(asynchronous-)?unwind-tables|strict-aliasing|unroll-loops|tree-vectorize))"
+    r"|debug-prefix-map=.*|(asynchronous-)?unwind-tables|strict-aliasing|unroll-loops|tree-vectorize))"
 )
 _HANDLED_ONE_BY_ONE = (*INCLUDE_OPTIONS, "-D", "-U", "-include", "-imacros")
 # The prelude check cannot see through these, or the build has modules or a precompiled header of its own.

@@ -122,9 +122,10 @@ def _tests_their_macros(prelude: Prelude, setup: HeaderSetup, survey: Survey, to
 
 
 def _commutes_with_headers(prelude: Prelude, survey: Survey, torch: tuple[str, ...]) -> bool:
-    """Whether only libraries' headers come first, and none of them uses a name that torch makes a macro."""
+    """Whether only libraries' headers come first, and none of them uses or tests a name that torch makes a macro."""
     if any(is_own(segment, torch) and segment.has_code for segment in prelude.segments):
         return False
     held = set(survey.files)
-    foreign = (s.text for s in prelude.segments if s.is_file and s.path not in held and not s.path.startswith(torch))
-    return words_in(b"\n".join(foreign)).isdisjoint(survey.torch_macros.split())
+    foreign = [s for s in prelude.segments if s.is_file and s.path not in held and not s.path.startswith(torch)]
+    conditions = (conditions_in(read_source(path)) for path in {s.path for s in foreign if s.is_system})
+    return words_in(b"\n".join([*(s.text for s in foreign), *conditions])).isdisjoint(survey.torch_macros.split())

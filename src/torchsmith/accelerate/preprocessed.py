@@ -49,7 +49,12 @@ class Segment(msgspec.Struct, frozen=True):
 
 def preprocess(compiler: Compiler, flags: Sequence[str], source: str) -> tuple[list[Segment], str]:
     """The segments as far as the preprocessor came, and its messages if it failed."""
-    how = ["/nologo", "/E", "/d1PP", f"/Tp{source}"] if compiler.speaks_msvc else ["-E", "-dD", "-x", "c++", source]
+    # Without a warning level for them, cl ignores the folders of /external:I.
+    how = (
+        ["/nologo", "/external:W0", "/E", "/d1PP", f"/Tp{source}"]
+        if compiler.speaks_msvc
+        else ["-E", "-dD", "-x", "c++", source]
+    )
     with fitted(compiler, [*flags, "-w", *how]) as arguments:
         outcome = capture([*compiler.argv, *arguments])
     # cl does not mark system headers.

@@ -7,7 +7,7 @@ from pathlib import Path
 import msgspec
 
 from torchsmith.app.cmake.file_api import Targets, choose_program, read_targets
-from torchsmith.app.cmake.project import build_project, configure, plan_project
+from torchsmith.app.cmake.project import build_project, configure, own_outputs, plan_project
 from torchsmith.app.cmake.source_tree import check_is_cmake_project, sdk_named_by
 from torchsmith.app.loose import program as loose
 from torchsmith.app.runner import BuildPlan
@@ -72,7 +72,10 @@ def _build_project(
         for path in [*paths, *targets.shared_libraries]:
             make_way(path)
         dll_folders = [*(path.parent for path in targets.shared_libraries), *map(absolute, options.library_dirs)]
-        with _for_target(setup, targets.prebuilt_libraries, paths, dll_folders, reporter):
+        with (
+            _for_target(setup, targets.prebuilt_libraries, paths, dll_folders, reporter),
+            own_outputs(plan, targets.outputs),
+        ):
             build_project(plan, [programs[0].name] if only_one else [], reporter)
     return Built(setup, plan.build, {one.name: one.path for one in programs if one.path.exists()}, is_project=True)
 

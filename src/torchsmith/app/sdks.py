@@ -4,8 +4,9 @@ from pathlib import Path
 
 import msgspec
 
-from torchsmith.project.choice import Choice, SdkRequest, choose_sdk
-from torchsmith.project.settings import find_project
+from torchsmith.app.cmake.source_tree import sdk_named_by
+from torchsmith.project.choice import Choice, SdkRequest, check_fits, choose_sdk
+from torchsmith.project.settings import Settings, find_project
 from torchsmith.sdk import store
 from torchsmith.sdk.model import Sdk
 from torchsmith.sdk.obtain import Policy, check_sha256, is_archive, obtain_stored, parse_reference
@@ -20,9 +21,13 @@ def install(request: SdkRequest, sha256: str | None, reporter: Reporter) -> Sdk:
     """Without a SPEC it installs the project's choice, and keeps the lock file, or else the default release."""
     project = find_project(Path())
     target = request.target or host_target()
-    if request.locked or (not request.sdk and project and project.settings.for_target(str(target)).sdk):
+    own = (project.settings if project else Settings()).for_target(str(target))
+    if request.locked or (own.sdk and not request.sdk):
+        if sha256:
+            raise UsageError("the project's SDK takes its hash from torchsmith.lock", "Leave out --sha256.")
         return choose_sdk(request, project, reporter).sdk
-    reference = parse_reference(request.sdk or DEFAULT_RELEASE, request.device and check_device(request.device))
+    device = request.device or (None if request.sdk else own.device)
+    reference = parse_reference(request.sdk or DEFAULT_RELEASE, device and check_device(device))
     if isinstance(reference, Path) and not is_archive(reference):
         if reference.exists():
             raise UsageError(f"{reference} is no archive, and needs no install", "Use it where it is, with --sdk.")
@@ -31,7 +36,9 @@ def install(request: SdkRequest, sha256: str | None, reporter: Reporter) -> Sdk:
             f"A SPEC is {DEFAULT_RELEASE}, {DEFAULT_RELEASE}+cu130, latest or nightly.",
         )
     policy = msgspec.structs.replace(request.policy, refresh=True)
-    return obtain_stored(reference, target, policy, reporter, store.Expected(sha256 and check_sha256(sha256))).sdk
+    sdk = obtain_stored(reference, target, policy, reporter, store.Expected(sha256 and check_sha256(sha256))).sdk
+    check_fits(Choice(sdk, "just installed"), request)
+    return sdk
 
 
 def show(request: SdkRequest, reporter: Reporter) -> Choice:
@@ -39,7 +46,9 @@ def show(request: SdkRequest, reporter: Reporter) -> Choice:
     is_local = request.sdk is not None and isinstance(parse_reference(request.sdk), Path)
     policy = Policy(offline=True, dry_run=not is_local)
     try:
-        return choose_sdk(msgspec.structs.replace(request, policy=policy), find_project(Path()), reporter)
+        return choose_sdk(
+            msgspec.structs.replace(request, policy=policy), find_project(Path()), reporter, sdk_named_by(Path(), ())
+        )
     except WouldInstall as missing:
         raise TorchsmithError(
             f"{missing.wanted} is not installed", f"Run `torchsmith sdk install {request.sdk or ''}".strip() + "`."
@@ -49,7 +58,7 @@ def show(request: SdkRequest, reporter: Reporter) -> Choice:
 def find_to_remove(text: str, device: str | None, target: Target | None) -> Path:
     """`text` is a SPEC, or the name or path of a folder in the store."""
     for folder in store.store_folder().glob("[!.]*"):
-        if text == folder.name or absolute(text).is_relative_to(folder):
+        if text == folder.name or (Path(text).exists() and absolute(text).is_relative_to(folder)):
             return folder
     stored = store.stored_sdks()
     spec = parse_spec(text, device)

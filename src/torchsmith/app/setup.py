@@ -7,6 +7,7 @@ from pathlib import Path
 
 import msgspec
 
+from torchsmith.app.cmake.source_tree import sdk_named_by
 from torchsmith.project.choice import SdkRequest, choose_sdk
 from torchsmith.project.settings import SETTINGS_FILE, Settings, find_project
 from torchsmith.recipe.model import Recipe, make_recipe
@@ -91,7 +92,7 @@ def recipe_for_export(folder: Path, options: BuildOptions, reporter: Reporter, *
     project, request = find_project(folder), options.sdk
     if for_windows and request.target is None and host_target().system != "windows":
         request = msgspec.structs.replace(request, target=parse_target("windows-x86_64"))
-    sdk = choose_sdk(request, project, reporter).sdk
+    sdk = choose_sdk(request, project, reporter, sdk_named_by(folder, ())).sdk
     named = {"--compiler": options.compiler}
     compiler = (
         choose_toolchain(named, reporter, accelerate=False, target=sdk.target).compiler if options.compiler else None

@@ -26,6 +26,7 @@ _FILE_NAMES = {
 @options.as_json
 def flags(cflags: bool, libs: bool, form: str, output: Path | None, as_json: bool, **given: Any) -> None:
     """Print how to compile and link with libtorch, for any build tool."""
+    from torchsmith.accelerate.command import CXX_SUFFIXES
     from torchsmith.app.setup import recipe_for_export
     from torchsmith.cli.console import json_text
     from torchsmith.export import formats
@@ -36,6 +37,8 @@ def flags(cflags: bool, libs: bool, form: str, output: Path | None, as_json: boo
     form = "json" if as_json else form
     if (cflags or libs) and form not in ("shell", "json"):
         raise UsageError(f"the {form} format always holds both kinds of flags", "Leave out --cflags and --libs.")
+    if output and (output.suffix in (*CXX_SUFFIXES, ".c", ".cu", ".h", ".hpp") or output.name == "CMakeLists.txt"):
+        raise UsageError(f"-o would overwrite the source file {output}", "-o takes the name of the file to write.")
     console = options.console_of(given)
     recipe = recipe_for_export(Path(), options.build_options(given), console, for_windows=form == "msbuild")
     renderers = {

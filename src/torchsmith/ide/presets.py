@@ -1,6 +1,7 @@
 """CMakeUserPresets.json, which all three IDEs read, and Visual Studio's older CMakeSettings.json."""
 
 import os
+import re
 from pathlib import PurePosixPath, PureWindowsPath
 
 from torchsmith.ide.jsonc import Default, Json
@@ -49,6 +50,11 @@ def _configure_preset(workspace: Workspace, name: str, build_type: str) -> dict[
     if workspace.target.system == "windows":
         # Ninja takes no architecture, but the IDE reads this one to choose its developer environment.
         preset["architecture"] = {"value": _architecture(workspace), "strategy": "external"}
+        # CLion would otherwise take its bundled MinGW.
+        preset["vendor"] = {"jetbrains.com/clion": {"toolchain": Default("Visual Studio")}}
+        host = re.search(r"/MSVC/(14\.\d+)", workspace.variables.get("CMAKE_CUDA_HOST_COMPILER", ""))
+        if host:
+            preset["toolset"] = {"value": f"version={host[1]}", "strategy": "external"}
     if workspace.dll_folders:
         preset["environment"] = {
             "PATH": os.pathsep.join([*(_literal(str(f)) for f in workspace.dll_folders), "$penv{PATH}"])

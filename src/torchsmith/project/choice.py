@@ -37,19 +37,23 @@ def choose_sdk(
 ) -> Choice:
     """In order: --sdk, the project, LIBTORCH, the active Python environment, the store, the default release."""
     choice = _first_choice(request, project, reporter, named_by_cmake)
+    check_fits(choice, request)
+    reporter.detail(f"SDK: {choice.sdk.root}, chosen by {choice.origin}")
+    return choice
+
+
+def check_fits(choice: Choice, request: SdkRequest) -> None:
     sdk = choice.sdk
     if request.target and sdk.target != request.target:
         raise TorchsmithError(
             f"the SDK in {sdk.root} ({choice.origin}) is for {sdk.target}, not for {request.target}",
-            f"Pass --sdk {sdk.version} to get that release for {request.target}.",
+            f"Name the version {sdk.version} instead, to get that release for {request.target}.",
         )
     if request.device and not accepts_device(request.device, sdk.device):
         raise TorchsmithError(
             f"the SDK in {sdk.root} ({choice.origin}) is a {sdk.device} build, and --device asks for {request.device}",
-            f"Pass --sdk {sdk.version} to get that release for this device, or leave out --device.",
+            f"Name the version {sdk.version} instead, to get that release for this device, or leave out --device.",
         )
-    reporter.detail(f"SDK: {sdk.root}, chosen by {choice.origin}")
-    return choice
 
 
 def _first_choice(
@@ -139,7 +143,7 @@ def _project_sdk(
             f"{SETTINGS_FILE} asks for {asked} on {target}, but {LOCK_FILE} {drift}",
             f"Run `torchsmith sdk install --target {target}` and commit {LOCK_FILE}.",
         )
-    stored = obtain_stored(reference, target, request.policy, reporter, Expected())
+    stored = obtain_stored(reference, target, request.policy, reporter, Expected(from_index=not request.policy.offline))
     sdk, receipt = stored.sdk, stored.receipt
     if not request.policy.dry_run and sdk.target == target:
         nvidia = tuple(LockedWheel(wheel.name, wheel.sha256) for wheel in receipt.companions)

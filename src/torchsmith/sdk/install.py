@@ -5,7 +5,7 @@ import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from urllib.parse import unquote, urlsplit
+from urllib.parse import unquote
 
 import msgspec
 
@@ -77,7 +77,9 @@ class Installer(msgspec.Struct, frozen=True):
             return self._install_archive(archive, workspace, None)
 
     def _already_there(self, spec: SdkSpec, target: Target) -> StoredSdk | None:
-        return store.find_by_hash(self.expected.sha256) if self.expected.sha256 else store.find_by_spec(spec, target)
+        if self.expected.sha256:
+            return store.find_by_hash(self.expected.sha256)
+        return store.find_by_spec(spec, target, from_index=self.expected.from_index)
 
     def _require_network(self, wanted: str) -> None:
         if self.offline and self.dry_run:
@@ -148,7 +150,7 @@ class Installer(msgspec.Struct, frozen=True):
         raise NotOfferedError("not there")
 
     def _fetch_url(self, url: str) -> Path:
-        name = re.sub(r"[^\w.+-]", "_", unquote(urlsplit(url).path.rpartition("/")[2])).lstrip(".") or "libtorch.zip"
+        name = re.sub(r"[^\w.+-]", "_", unquote(url.partition("?")[0].rpartition("/")[2])).lstrip(".") or "libtorch.zip"
         destination = home() / "downloads" / digest(without_secrets(url)) / name
         if not destination.is_file():
             download(url, destination, self.reporter)
@@ -178,7 +180,7 @@ class Installer(msgspec.Struct, frozen=True):
                     "Check the index or mirror, or install that file by its path or URL.",
                 )
             companions = self._complete(sdk, archive, draft, workspace / "nvidia")
-            stored = store.add(draft, sdk, Receipt(store.STORE_FORMAT, identity, companions))
+            stored = store.add(draft, sdk, Receipt(store.STORE_FORMAT, identity, companions, wish is not None))
         self.reporter.note(f"installed libtorch {sdk.label} for {sdk.target} from {archive.name}")
         return stored
 

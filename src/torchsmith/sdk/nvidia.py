@@ -11,7 +11,7 @@ import msgspec
 from torchsmith.sdk.layout import active_package_folders
 from torchsmith.sdk.model import Sdk
 from torchsmith.system.errors import TorchsmithError, UsageError, suggest
-from torchsmith.system.files import absolute, read_if_present
+from torchsmith.system.files import absolute, read_if_present, typed_path
 from torchsmith.system.target import Target
 
 
@@ -113,7 +113,7 @@ def require_nvidia(wish: str, sdk: Sdk) -> NvidiaLibrary:
             "Leave out --with nccl. A CMake project gets ENABLE_MULTI_DEVICE=0 for this target.",
         )
     if folder:
-        installs = list(filter(None, [_read(name, absolute(Path(folder).expanduser()), sdk.target, sdk)]))
+        installs = list(filter(None, [_read(name, typed_path(folder), sdk.target, sdk)]))
     else:
         installs = find_nvidia(name, sdk.target, sdk)
     if name == "cuda":

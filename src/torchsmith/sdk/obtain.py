@@ -13,7 +13,7 @@ from torchsmith.sdk.spec import SdkSpec, parse_spec
 from torchsmith.sdk.store import Expected, StoredSdk
 from torchsmith.system.download import without_secrets
 from torchsmith.system.errors import UsageError
-from torchsmith.system.files import absolute, digest, read_if_present, sha256_of, stamp, write_if_changed
+from torchsmith.system.files import digest, read_if_present, sha256_of, stamp, typed_path, write_if_changed
 from torchsmith.system.home import cache_folder, remembered
 from torchsmith.system.report import Reporter
 from torchsmith.system.target import Target
@@ -24,7 +24,10 @@ class Url(msgspec.Struct, frozen=True):
     sha256: str | None
 
     def __str__(self) -> str:
-        return without_secrets(self.address)
+        """The query may hold a token, so only a digest tells two such addresses apart."""
+        query = self.address.partition("?")[2]
+        details = [*([f"query={digest(query)}"] if query else []), *([f"sha256={self.sha256}"] if self.sha256 else [])]
+        return "#".join([without_secrets(self.address), *details])
 
 
 Reference = SdkSpec | Url | Path
@@ -44,7 +47,7 @@ def parse_reference(text: str, device: str | None = None, base: Path = Path()) -
     if re.match(r"https?://", text, re.IGNORECASE):
         address, _, sha256 = text.partition("#sha256=")
         return Url(address, check_sha256(sha256) if sha256 else None)
-    return parse_spec(text, device) or absolute(base / Path(text).expanduser())
+    return parse_spec(text, device) or typed_path(text, base)
 
 
 def check_sha256(text: str) -> str:
@@ -94,7 +97,11 @@ def _in_store(reference: Reference, target: Target, policy: Policy, expected: Ex
         return store.find_by_hash(expected.sha256)
     ask_again = policy.refresh and not policy.offline
     if isinstance(reference, SdkSpec):
-        return None if ask_again and not reference.is_exact else store.find_by_spec(reference, target)
+        return (
+            None
+            if ask_again and not reference.is_exact
+            else store.find_by_spec(reference, target, from_index=expected.from_index)
+        )
     last_hash = "" if ask_again else read_if_present(_last_hash_file(reference))
     return store.find_by_hash(last_hash) if last_hash else None
 

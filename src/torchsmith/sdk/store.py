@@ -29,6 +29,8 @@ class Receipt(msgspec.Struct, frozen=True):
     archive: Archive
     companions: tuple[Archive, ...]
     """NVIDIA's wheels that were unpacked beside it."""
+    from_index: bool = False
+    """Whether it was got by its version, so that another machine can get it too."""
 
 
 class Expected(msgspec.Struct, frozen=True):
@@ -37,6 +39,8 @@ class Expected(msgspec.Struct, frozen=True):
     sha256: str | None = None
     name: str | None = None
     companions: tuple[Archive, ...] = ()
+    from_index: bool = False
+    """For a lock file that is about to be written: a private build of the same version will not do."""
 
 
 class StoredSdk(msgspec.Struct, frozen=True):
@@ -65,9 +69,10 @@ def stored_sdks() -> list[StoredSdk]:
     return sorted(found, key=lambda one: (version_key(one.sdk.version), cuda_version_of(one.sdk.device) or ()))[::-1]
 
 
-def find_by_spec(spec: SdkSpec, target: Target) -> StoredSdk | None:
+def find_by_spec(spec: SdkSpec, target: Target, *, from_index: bool = False) -> StoredSdk | None:
     """`latest` and `nightly` mean the build that they meant when they were last installed."""
     matches = [one for one in stored_sdks() if one.sdk.target == target and spec.accepts(one.sdk)]
+    matches = [one for one in matches if one.receipt.from_index or not from_index]
     if spec.version in CHANNELS:
         name = read_if_present(_channel_file(spec, target))
         matches = [one for one in matches if one.folder.name == name]

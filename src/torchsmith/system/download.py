@@ -28,10 +28,11 @@ def download(url: str, destination: Path, reporter: Reporter) -> None:
     partial.parent.mkdir(parents=True, exist_ok=True)
     partial.touch()
     most, failures = partial.stat().st_size, 0
-    with (
-        httpx.Client(follow_redirects=True, timeout=STALL_SECONDS) as client,
-        reporter.step(f"Downloading {destination.name}") as advance,
-    ):
+    try:
+        client = httpx.Client(follow_redirects=True, timeout=STALL_SECONDS)
+    except (ValueError, httpx.InvalidURL) as error:
+        raise TorchsmithError(without_secrets(str(error)), "Check HTTPS_PROXY and ALL_PROXY.") from None
+    with client, reporter.step(f"Downloading {destination.name}") as advance:
         while True:
             try:
                 if _fetch_rest(client, url, partial, advance):

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import mmap
 import os
 from collections.abc import Iterable
 from pathlib import Path
@@ -59,6 +60,11 @@ def absolute(path: str | Path) -> Path:
     return Path(os.path.abspath(path))  # noqa: PTH100
 
 
+def typed_path(text: str, base: Path = Path()) -> Path:
+    """A path from a variable or a setting, where no shell has expanded ~. An unknown ~name stays a name."""
+    return absolute(base / os.path.expanduser(text))  # noqa: PTH111
+
+
 def digest(*parts: object) -> str:
     """A short key for values that have a stable `repr`."""
     return hashlib.sha256(ascii(parts).encode()).hexdigest()[:16]
@@ -79,3 +85,11 @@ def stamp(paths: Iterable[str | Path]) -> str:
 def sha256_of(path: Path) -> str:
     with path.open("rb") as stream:
         return hashlib.file_digest(stream, "sha256").hexdigest()
+
+
+def file_contains(path: Path, fragment: bytes) -> bool:
+    """False for a file that is absent or empty."""
+    if not path.is_file() or not path.stat().st_size:
+        return False
+    with path.open("rb") as stream, mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as data:
+        return data.find(fragment) >= 0

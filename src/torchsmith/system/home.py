@@ -8,7 +8,7 @@ from typing import TypeVar
 
 import msgspec
 
-from torchsmith.system.files import absolute, write_if_changed
+from torchsmith.system.files import typed_path, write_if_changed
 from torchsmith.system.report import Reporter
 
 T = TypeVar("T")
@@ -19,7 +19,7 @@ CACHE_FORMAT = 1
 
 def home() -> Path:
     if chosen := os.environ.get("TORCHSMITH_HOME"):
-        return absolute(Path(chosen).expanduser())
+        return typed_path(chosen)
     import platformdirs
 
     return platformdirs.user_cache_path("torchsmith", appauthor=False)

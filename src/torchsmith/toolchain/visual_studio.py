@@ -21,7 +21,8 @@ INSTALL_BUILD_TOOLS = (
     " https://visualstudio.microsoft.com/downloads/"
 )
 _OLDEST_RELEASE = 16
-_OLDEST_COMPILER = 1920
+# Visual Studio 2019 16.10, the first whose cl takes /external:I as it is.
+_OLDEST_COMPILER = 1929
 _VCVARS_ARCH = {"x86_64": "x64", "aarch64": "arm64"}
 # What an earlier vcvarsall left behind would make the next one stop early, or keep another platform's folders.
 _LEFT_BY_VCVARS = re.compile(r"(__)?VSCMD_.*|VC\w*(DIR|VERSION)|VSINSTALLDIR|DEVENVDIR|(EXTERNAL_)?INCLUDE|LIB|LIBPATH")
@@ -95,7 +96,9 @@ def _numbers(version: str) -> list[int]:
 
 def choose_toolset(toolsets: list[Toolset], newest_for_cuda: int | None) -> Toolset:
     if not toolsets:
-        raise TorchsmithError("no Visual Studio 2019 or later with the C++ tools was found", INSTALL_BUILD_TOOLS)
+        raise TorchsmithError(
+            "no Visual Studio 2019 or later with the C++ tools of 16.10 or newer was found", INSTALL_BUILD_TOOLS
+        )
     for toolset in toolsets:
         if newest_for_cuda is None or toolset.msc_version <= newest_for_cuda:
             return toolset
@@ -112,12 +115,14 @@ def is_developer_prompt(target: Target) -> bool:
 
 
 def developer_environment(toolset: Toolset, target: Target, reporter: Reporter) -> dict[str, str]:
-    """The variables that vcvarsall sets, with its folders in front of the user's present PATH."""
+    """The variables that vcvarsall sets, with its folders in front of the user's own."""
     host, wanted = _VCVARS_ARCH[host_target().arch], _VCVARS_ARCH[target.arch]
     arguments = f"{wanted if host == wanted else f'{host}_{wanted}'} -vcvars_ver={toolset.version}"
     key = digest(toolset, arguments, stamp([toolset.vcvarsall, _program_files() / "Windows Kits" / "10" / "Include"]))
     added = remembered("vcvars", key, dict[str, str], lambda: _run_vcvarsall(toolset, arguments, reporter))
-    return {**added, "PATH": os.pathsep.join([added.get("PATH", ""), os.environ.get("PATH", "")])}
+    # In a developer prompt for another platform, INCLUDE and LIB are that platform's, and not the user's own.
+    own = ("PATH",) if "VSCMD_VER" in os.environ else ("PATH", "INCLUDE", "LIB")
+    return added | {name: os.pathsep.join(filter(None, [added.get(name), os.environ.get(name)])) for name in own}
 
 
 def _run_vcvarsall(toolset: Toolset, arguments: str, reporter: Reporter) -> dict[str, str]:

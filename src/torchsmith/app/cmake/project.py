@@ -1,6 +1,9 @@
 """Plans a CMake project's build, and brings its build folder up to date."""
 
-from collections.abc import Sequence
+import os
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 import msgspec
@@ -14,7 +17,8 @@ from torchsmith.app.setup import BuildOptions, Setup, with_cuda
 from torchsmith.export.cmake_package import cmake_package
 from torchsmith.export.quoting import cmake_value, refuse
 from torchsmith.system.errors import BuildFailedError, TorchsmithError
-from torchsmith.system.files import absolute, digest, read_if_present, write_if_changed
+from torchsmith.system.files import absolute, digest, read_if_present, stamp, write_if_changed
+from torchsmith.system.home import load_record, save_record
 from torchsmith.system.process import Command
 from torchsmith.system.report import Reporter
 from torchsmith.toolchain.bundled import build_tool
@@ -45,6 +49,10 @@ def cmake_inputs(own: Path, setup: Setup, cuda: CudaToolchain | None, options: B
     files = {"hooks.cmake": inputs.hooks(setup, stock=stock), **({} if stock else cmake_package(setup.recipe))}
     variables = inputs.cache_variables(setup, options, cuda, _stock_package_dir(setup) if stock else own)
     variables["CMAKE_PROJECT_TOP_LEVEL_INCLUDES"] = cmake_value([own / "hooks.cmake"])
+    # A -D would replace these, and so silently drop the SDK or the user's other options.
+    hooks, flags = variables["CMAKE_PROJECT_TOP_LEVEL_INCLUDES"], variables.get("CMAKE_CXX_FLAGS_INIT")
+    additions = {"CMAKE_PROJECT_TOP_LEVEL_INCLUDES": f";{hooks}", "CMAKE_CXX_FLAGS": f" {flags}" if flags else ""}
+    defines = tuple(define + additions.get(re.split("[:=]", define)[0], "") for define in defines)
     return CMakeInputs({own / name: text for name, text in files.items()}, variables, defines)
 
 
@@ -54,7 +62,9 @@ def plan_project(
     refuse(str(source), ";", "CMake")
     setup, cuda = with_cuda_if_used(source, setup, reporter)
     placeless = cmake_inputs(Path(), setup, cuda, options)
-    choices = (setup.identity, placeless.variables, placeless.defines)
+    # CMake reads these only when it first configures a folder.
+    inherited = [os.environ.get(name) for name in ("CC", "CFLAGS", "CXXFLAGS", "CUDAFLAGS", "LDFLAGS")]
+    choices = (setup.identity, placeless.variables, placeless.defines, inherited)
     folder = absolute(output) if output else build_folder(source, inputs.build_type(options) or "default", *choices)
     check_is_ours(folder)
     told = cmake_inputs(folder / OWN_FILES, setup, cuda, options)
@@ -112,3 +122,18 @@ def with_cuda_if_used(source: Path, setup: Setup, reporter: Reporter) -> tuple[S
         # The project may not build its .cu files at all, so only CMake can say whether this matters.
         reporter.note(f"{error.cause}. {error.next_step}")
         return setup, None
+
+
+@contextmanager
+def own_outputs(plan: ProjectPlan, outputs: Sequence[Path]) -> Iterator[None]:
+    """Configurations share the outputs that a project puts in its source tree, and Ninja trusts any newer one."""
+    shared = [path for path in outputs if not path.is_relative_to(plan.build.folder)]
+    record = plan.build.folder / OWN_FILES / "outputs.json"
+    stamps = load_record(record, dict[str, str]) or {}
+    for path in shared:
+        if stamps.get(str(path)) not in (None, stamp([path])):
+            path.unlink(missing_ok=True)
+    try:
+        yield
+    finally:
+        save_record(record, {str(path): stamp([path]) for path in shared})

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from torchsmith.sdk.layout import find_layout
 from torchsmith.system.errors import TorchsmithError
-from torchsmith.system.files import absolute, read_text
+from torchsmith.system.files import absolute, read_if_present
 
 _SDK_VARIABLES = ("Torch_DIR", "Torch_ROOT", "CMAKE_PREFIX_PATH")
 _ASSIGNMENT = re.compile(
@@ -36,7 +36,7 @@ def sdk_named_by(folder: Path, defines: Iterable[str]) -> Path | None:
     paths = []
     for name, _, value in (define.partition("=") for define in defines):
         paths += [absolute(entry) for entry in value.split(";") if entry and name.partition(":")[0] in _SDK_VARIABLES]
-    for arguments in _ASSIGNMENT.findall(read_text(folder / "CMakeLists.txt")):
+    for arguments in _ASSIGNMENT.findall(read_if_present(folder / "CMakeLists.txt")):
         text = _OWN_FOLDER.sub(lambda _: ".", arguments)
         text = re.sub(r"\$ENV\{(\w+)\}", lambda found: os.environ.get(found[1], "$"), text)
         words = (quoted or bare for quoted, bare in re.findall(r'"([^"]*)"|(\S+)', text))

@@ -1,6 +1,5 @@
 """Runs a project's tests through CTest, and picks single cases out of GoogleTest programs."""
 
-import mmap
 import re
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
@@ -9,6 +8,7 @@ from pathlib import Path
 import msgspec
 
 from torchsmith.system.errors import TorchsmithError, suggest
+from torchsmith.system.files import file_contains
 from torchsmith.system.process import Command, capture
 from torchsmith.toolchain.bundled import build_tool
 
@@ -51,15 +51,20 @@ def plan_tests(build_folder: Path, programs: Sequence[Path], pattern: str | None
     def by_number(numbers: list[int]) -> tuple[str, ...]:
         return (*run, "--tests-information", ",".join(map(str, [0, 0, 0, *numbers])))
 
-    whole = [number for number, test in enumerate(tests, 1) if matches(test.name, pattern)]
-    commands = [Command(by_number(whole))] if whole else []
-    known = [test.name for test in tests]
     # One CTest test may be a whole GoogleTest program, whose cases CTest does not know.
     suites = {
         by_number([number]): Path(test.command[0])
         for number, test in enumerate(tests, 1)
-        if number not in whole and test.command and not any("--gtest_filter" in word for word in test.command)
+        if test.command and not any("--gtest_filter" in word for word in test.command)
     }
+    whole = [number for number, test in enumerate(tests, 1) if matches(test.name, pattern)]
+    if "-" in pattern:
+        # A program's name passes -*.Slow, but its slow cases must not run.
+        by_case = {argv for argv, program in suites.items() if _is_googletest(program)}
+        whole = [n for n in whole if by_number([n]) not in by_case or pattern in tests[n - 1].name]
+    suites = {argv: program for argv, program in suites.items() if argv not in [by_number([n]) for n in whole]}
+    commands = [Command(by_number(whole))] if whole else []
+    known = [test.name for test in tests]
     suites |= {(str(path),): path for path in unregistered}
     for argv, program in suites.items():
         cases = _cases_of(program) if _is_googletest(program) else []
@@ -72,10 +77,7 @@ def plan_tests(build_folder: Path, programs: Sequence[Path], pattern: str | None
 
 
 def _is_googletest(program: Path) -> bool:
-    if not program.is_file() or not program.stat().st_size:
-        return False
-    with program.open("rb") as stream, mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as data:
-        return data.find(b"MakeAndRegisterTestInfo") >= 0 or data.find(b"GTEST_SHARD_INDEX") >= 0
+    return file_contains(program, b"MakeAndRegisterTestInfo") or file_contains(program, b"GTEST_SHARD_INDEX")
 
 
 def _cases_of(program: Path) -> list[str]:

@@ -14,6 +14,8 @@ from torchsmith.system.files import absolute
 from torchsmith.system.process import split_words
 from torchsmith.toolchain.cuda import CudaToolchain
 
+_WITH_PATH = ("-I", "-isystem", "-iquote", "-idirafter", "-include", "-L", "/I", "/LIBPATH:", "@")
+
 
 class Commands(msgspec.Struct, frozen=True):
     """For GCC and Clang."""
@@ -109,7 +111,17 @@ class MsvcCommands(Commands, frozen=True):
 
 
 def variable_words(name: str) -> list[str]:
+    """With its paths made absolute, since the build runs in another folder."""
     try:
-        return split_words(os.environ.get(name, ""))
+        remaining = iter(split_words(os.environ.get(name, "")))
     except ValueError as error:
         raise UsageError(f"{name} cannot be split into words: {error}", f"Mend the quotes in {name}.") from None
+    words = []
+    for word in remaining:
+        option = next((option for option in _WITH_PATH if word.startswith(option)), "")
+        path = word.removeprefix(option) or (next(remaining, "") if option else "")
+        if not word.startswith("-") or option:
+            # -include may name a header that is found on the include path.
+            path = str(absolute(path)) if path and Path(path).exists() else path
+        words += [option, path] if option == "-include" else [option + path]
+    return words
