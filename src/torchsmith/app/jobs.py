@@ -15,7 +15,6 @@ from torchsmith.app.setup import BuildOptions, Setup, set_up
 from torchsmith.system.errors import BuildFailedError, UsageError
 from torchsmith.system.files import absolute, digest
 from torchsmith.system.home import cache_folder, locked
-from torchsmith.system.process import call
 from torchsmith.system.report import Reporter
 from torchsmith.system.windows import make_way
 
@@ -50,7 +49,10 @@ def build(
     plan = loose.plan_loose(sources, setup, options, reporter)
     result = loose.check_output(output, plan.program) if output else plan.program
     if not options.sdk.policy.dry_run:
-        with _for_target(setup, plan.libraries, [result], list(map(absolute, options.library_dirs)), reporter):
+        with (
+            _failing_in(plan.build.folder, setup),
+            _for_target(setup, plan.libraries, [result], list(map(absolute, options.library_dirs)), reporter),
+        ):
             loose.build_loose(plan, reporter)
             loose.deliver(plan.program, result)
     return Built(setup, plan.build, {plan.program.stem: result}, is_project=False)
@@ -64,7 +66,7 @@ def _build_project(
     plan = plan_project(folder, output, setup, options, reporter)
     if options.sdk.policy.dry_run:
         return Built(setup, plan.build, {}, is_project=True)
-    with _alone_in(plan.build.folder, reporter):
+    with _alone_in(plan.build.folder, reporter), _failing_in(plan.build.folder, setup):
         configure(plan, reporter)
         targets = read_targets(plan.build.folder)
         programs = [choose_program(targets.programs, name)] if only_one else targets.programs
@@ -94,6 +96,16 @@ def _alone_in(build_folder: Path, reporter: Reporter) -> AbstractContextManager[
 
 
 @contextmanager
+def _failing_in(build_folder: Path, setup: Setup) -> Iterator[None]:
+    """Adds to a failure what its explanation needs."""
+    try:
+        yield
+    except BuildFailedError as error:
+        error.build_folder, error.sdk_folder = build_folder, setup.recipe.sdk.library_dir
+        raise
+
+
+@contextmanager
 def _for_target(
     setup: Setup, libraries: Sequence[Path], programs: Sequence[Path], dll_folders: Sequence[Path], reporter: Reporter
 ) -> Iterator[None]:
@@ -112,12 +124,11 @@ def _for_target(
 
 
 def test(folder: Path, options: BuildOptions, reporter: Reporter, *, output: Path | None, pattern: str | None) -> Built:
-    from torchsmith.app.cmake.testing import plan_tests
+    from torchsmith.app.cmake.testing import plan_tests, run_tests
 
     built = _build_project(absolute(folder), options, reporter, output, None, only_one=False)
     if not options.sdk.policy.dry_run:
         commands = plan_tests(built.plan.folder, list(built.programs.values()), pattern)
-        # A list, so that every command runs even after one has failed.
-        if any([call(command) for command in commands]):  # noqa: C419
-            raise BuildFailedError("some tests failed")
+        with _failing_in(built.plan.folder, built.setup):
+            run_tests(commands)
     return built

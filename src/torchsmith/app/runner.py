@@ -13,6 +13,8 @@ from torchsmith.system.report import Reporter
 from torchsmith.system.windows import utf8_console
 from torchsmith.toolchain.bundled import build_tool
 
+KEPT_OUTPUT_BYTES = 32 << 20
+"""Of a failed tool, for its explanation."""
 _STATUS = "torchsmith-status"
 _STATUS_LINE = re.compile(rf"{_STATUS} (\d+) (\d+) (.*)".encode())
 _FAILED_LINE = re.compile(rb"(?:\x1b\[\d+m)?FAILED: ")
@@ -38,6 +40,7 @@ def write_files(plan: BuildPlan) -> None:
 
 def run_tool(command: Command, label: str, failure: BuildFailedError, reporter: Reporter) -> None:
     reporter.detail(str(command))
+    output = bytearray()
     with (
         utf8_console(),
         reporter.shared_with_children() as shared,
@@ -47,6 +50,7 @@ def run_tool(command: Command, label: str, failure: BuildFailedError, reporter: 
         lines: Iterable[bytes] = tool.stdout or ()
         follows_failure = False
         for line in lines:
+            output += line if len(output) < KEPT_OUTPUT_BYTES else b""
             # After FAILED, Ninja repeats the whole command.
             is_chatter = follows_failure or line.startswith(_CHATTER)
             follows_failure = bool(_FAILED_LINE.match(line))
@@ -58,4 +62,5 @@ def run_tool(command: Command, label: str, failure: BuildFailedError, reporter: 
             else:
                 reporter.relay(line)
     if tool.returncode:
+        failure.command, failure.output = command.argv, bytes(output).replace(f"{_STATUS} ".encode(), b"")
         raise failure

@@ -45,7 +45,7 @@ def _find(name: str, importer: Binary, folders: Sequence[Path]) -> Path | None:
         listed = (path for folder in folders if folder.is_dir() for path in folder.iterdir())
         return next((path for path in listed if path.name.lower() == name.lower()), None)
     origin = str(importer.path.parent)
-    own = [Path(_ORIGIN.sub(lambda _: origin, folder)) for folder in importer.search_path]
+    own = [Path(_ORIGIN.sub(lambda _: origin, folder)) for folder in importer.search_path if folder]
     relative = _ORIGIN.sub(lambda _: origin, name.removeprefix("@rpath/"))
     candidates = (absolute(folder / relative) for folder in [*own, *folders])
     return next((path for path in candidates if path.is_file()), None)

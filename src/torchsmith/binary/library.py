@@ -1,100 +1,94 @@
-"""What a shared library or program says about itself, on any platform."""
+"""Reads a program, library or object of any platform."""
 
-import mmap
 import re
-import struct
 from pathlib import Path
+from typing import TYPE_CHECKING, Literal
 
-import msgspec
-
+from torchsmith.binary import archive, coff, elf, macho
+from torchsmith.binary.model import Binary as Binary
+from torchsmith.binary.model import Symbols, Wanted
+from torchsmith.binary.raw import Data, mapped
 from torchsmith.system.errors import DamagedFileError
-from torchsmith.system.target import Target, target_of
+from torchsmith.system.target import target_of
 
-_ELF_MACHINES = {"EM_X86_64": "x86_64", "EM_AARCH64": "aarch64", "EM_386": "x86", "EM_ARM": "armv7"}
-_PE_MACHINES = {0x8664: "x86_64", 0xAA64: "aarch64", 0x14C: "x86"}
-_MACH_O_CPUS = {0x01000007: "x86_64", 0x0100000C: "aarch64"}
+if TYPE_CHECKING:
+    from torchsmith.binary.pe import Pe
 
-
-class Binary(msgspec.Struct, frozen=True):
-    path: Path
-    target: Target
-    needed: tuple[str, ...]
-    search_path: tuple[str, ...] = ()
-    """The folders that the file itself names for the loader, with $ORIGIN or @loader_path not yet replaced."""
+Format = Literal["elf", "pe", "mach-o", "coff", "archive"]
+_TELLING_BYTES = 20
 
 
-def read_binary(path: Path) -> Binary:
+def format_of(path: Path) -> Format | None:
     with path.open("rb") as stream:
-        magic = stream.read(4)
-    try:
-        if magic == b"\x7fELF":
-            return _read_elf(path)
-        if magic[:2] == b"MZ":
-            return _read_pe(path)
-        if magic in (b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe"):
-            return _read_mach_o(path)
-    except (ValueError, OverflowError, struct.error, OSError) as error:
-        raise DamagedFileError(f"{path} is truncated or damaged ({error})", "Get the file again.") from None
+        return _format(stream.read(_TELLING_BYTES))
+
+
+def _format(start: bytes) -> Format | None:
+    magics: dict[bytes, Format] = {elf.MAGIC: "elf", b"MZ": "pe", archive.MAGIC: "archive"}
+    by_magic = next((name for magic, name in magics.items() if start.startswith(magic)), None)
+    return by_magic or ("mach-o" if macho.is_mach_o(start) else "coff" if coff.object_arch(start) else None)
+
+
+def _reader(data: Data, arch: str) -> "elf.Elf | macho.MachO | Pe | None":
+    match _format(data[:_TELLING_BYTES]):
+        case "elf":
+            return elf.Elf(data)
+        case "mach-o":
+            return macho.MachO(data, arch)
+        case "pe":
+            from torchsmith.binary.pe import Pe
+
+            return Pe(data)
+    return None
+
+
+def read_binary(path: Path, arch: str = "") -> Binary:
+    """A static library counts as its first object. `arch` picks a part of a universal binary."""
+    with mapped(path) as data:
+        for member in archive.members(data) if data[: len(archive.MAGIC)] == archive.MAGIC else [data]:
+            if reader := _reader(member, arch):
+                return reader.describe(path)
+            if found := coff.object_arch(member[:_TELLING_BYTES]):
+                return Binary(path, target_of("windows", found), (), kind="object")
     raise DamagedFileError(f"{path} is not an ELF, PE or Mach-O file", "Get the file again.")
+
+
+def read_symbols(path: Path, arch: str = "") -> Symbols:
+    """What a file offers to others and wants from them. Of a COFF library only the first is known."""
+    with mapped(path) as data:
+        if data[: len(archive.MAGIC)] != archive.MAGIC:
+            reader = _reader(data, arch)
+            return reader.symbols() if reader else Symbols(frozenset(), (), is_complete=False)
+        defined = _defined_by_archive(data)
+        wanted: dict[Wanted, None] = {}
+        for member in archive.members(data):
+            if not (reader := _reader(member, arch)):
+                break
+            wanted |= dict.fromkeys(one for one in reader.symbols().wanted if one.name not in defined)
+        return Symbols(defined, tuple(wanted))
+
+
+def exported_names(path: Path) -> frozenset[str]:
+    with mapped(path) as data:
+        if data[: len(archive.MAGIC)] == archive.MAGIC:
+            return _defined_by_archive(data)
+    return read_symbols(path).defined
+
+
+def _defined_by_archive(data: Data) -> frozenset[str]:
+    # An import library has each function twice: as itself, and as its slot in the import table.
+    return frozenset(name.removeprefix("__imp_") for name in archive.indexed_symbols(data))
+
+
+def file_version(path: Path) -> tuple[int, ...]:
+    """From a DLL's version resource. Empty where it has none."""
+    from torchsmith.binary.pe import Pe
+
+    with mapped(path) as data:
+        return Pe(data).file_version()
 
 
 def elf_names_contain(path: Path, pattern: bytes) -> bool:
     """Whether a regular expression is found in the mangled name of any dynamic symbol of an ELF file."""
-    from elftools.elf.elffile import ELFFile
-
-    with path.open("rb") as stream, mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as data:
-        names = ELFFile(stream).get_section_by_name(".dynstr")
-        start, size = (names["sh_offset"], names["sh_size"]) if names else (0, len(data))
-        return re.search(pattern, data[start : start + size]) is not None
-
-
-def _read_elf(path: Path) -> Binary:
-    from elftools.common.exceptions import ELFError
-    from elftools.elf.dynamic import DynamicSegment
-    from elftools.elf.elffile import ELFFile
-
-    values: dict[str, list[str]] = {"needed": [], "rpath": [], "runpath": []}
-    with path.open("rb") as stream:
-        try:
-            elf = ELFFile(stream)
-            for segment in elf.iter_segments():
-                if segment["p_offset"] + segment["p_filesz"] > path.stat().st_size:
-                    raise ValueError("a segment ends after the end of the file")
-                for tag in segment.iter_tags() if isinstance(segment, DynamicSegment) else ():
-                    for kind, found in values.items():
-                        if hasattr(tag, kind):
-                            found.append(getattr(tag, kind))
-        except ELFError as error:
-            raise ValueError(error) from None
-    machine = str(elf["e_machine"])
-    folders = ":".join(values["runpath"] or values["rpath"]).split(":")
-    target = target_of("linux", _ELF_MACHINES.get(machine, machine.removeprefix("EM_")))
-    return Binary(path, target, tuple(values["needed"]), tuple(filter(None, folders)))
-
-
-def _read_pe(path: Path) -> Binary:
-    import pefile
-
-    try:
-        with pefile.PE(str(path), fast_load=True) as image:
-            image.parse_data_directories(
-                [pefile.DIRECTORY_ENTRY["IMAGE_DIRECTORY_ENTRY_IMPORT"]], import_dllnames_only=True
-            )
-            needed = tuple(entry.dll.decode() for entry in getattr(image, "DIRECTORY_ENTRY_IMPORT", ()))
-            machine = image.FILE_HEADER.Machine
-    except pefile.PEFormatError as error:
-        raise ValueError(error) from None
-    return Binary(path, target_of("windows", _PE_MACHINES.get(machine, hex(machine))), needed)
-
-
-def _read_mach_o(path: Path) -> Binary:
-    from macholib.mach_o import LC_LOAD_DYLIB, LC_REEXPORT_DYLIB, LC_RPATH
-    from macholib.MachO import MachO
-
-    image = MachO(str(path), allow_unknown_load_commands=True).headers[0]
-
-    def texts_of(*kinds: int) -> tuple[str, ...]:
-        return tuple(data.split(b"\0")[0].decode() for command, _, data in image.commands if command.cmd in kinds)
-
-    target = target_of("macos", _MACH_O_CPUS.get(image.header.cputype, hex(image.header.cputype)))
-    return Binary(path, target, texts_of(LC_LOAD_DYLIB, LC_REEXPORT_DYLIB), texts_of(LC_RPATH))
+    with mapped(path) as data:
+        return re.search(pattern, elf.Elf(data).symbol_names()) is not None

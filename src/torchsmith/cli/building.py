@@ -20,31 +20,19 @@ _program = click.option("--bin", "program", metavar="NAME", help="One of a proje
 _build_folder = click.option("-o", "output", type=PATH, metavar="DIR", help="The build folder, if not the cache's.")
 
 
-class _WithProgramArguments(click.Command):
-    """Keeps what follows `--` apart from the sources."""
-
-    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        split = args.index("--") if "--" in args else len(args)
-        arguments = tuple(args[split + 1 :])
-        rest = super().parse_args(ctx, args[:split])
-        ctx.params["arguments"] = arguments
-        return rest
-
-    def collect_usage_pieces(self, ctx: click.Context) -> list[str]:
-        return [*super().collect_usage_pieces(ctx), "[-- ARG...]"]
-
-
-@click.command(cls=_WithProgramArguments, epilog="Example: torchsmith run main.cpp --release -- --epochs 3")
+@click.command(cls=options.WithArguments, epilog="Example: torchsmith run main.cpp --release -- --epochs 3")
 @_paths
 @_program
 @options.building
 def run(paths: tuple[Path, ...], program: str | None, arguments: tuple[str, ...], **given: Any) -> int:
     """Build what changed, then run it."""
     from torchsmith.app import jobs
-    from torchsmith.system.process import Command, hand_over
+    from torchsmith.cli.aftermath import explaining, start
+    from torchsmith.system.process import Command
 
     console = options.console_of(given)
-    built = jobs.build(paths, options.build_options(given), console, program=program, to_run=True)
+    with explaining(console):
+        built = jobs.build(paths, options.build_options(given), console, program=program, to_run=True)
     commands = [Command((str(path), *arguments)) for path in built.programs.values()]
     if given["dry_run"]:
         _show_plan(built, console)
@@ -54,7 +42,7 @@ def run(paths: tuple[Path, ...], program: str | None, arguments: tuple[str, ...]
         raise UsageError(
             f"{commands[0].argv[0]} is for {target}, and cannot run here", "Copy its folder to such a machine."
         )
-    return hand_over(commands[0])
+    return start(commands[0], built.setup.toolchain.compiler, console)
 
 
 @click.command(epilog="Example: torchsmith build main.cpp model.cpp -o train")
@@ -66,9 +54,11 @@ def run(paths: tuple[Path, ...], program: str | None, arguments: tuple[str, ...]
 def build(paths: tuple[Path, ...], output: Path | None, program: str | None, as_json: bool, **given: Any) -> None:
     """Build what changed, and print where the programs are."""
     from torchsmith.app import jobs
+    from torchsmith.cli.aftermath import explaining
 
     console = options.console_of(given)
-    built = jobs.build(paths, options.build_options(given), console, output=output, program=program)
+    with explaining(console):
+        built = jobs.build(paths, options.build_options(given), console, output=output, program=program)
     sdk, folder = built.setup.recipe.sdk, built.plan.folder
     if as_json:
         console.json(
@@ -95,9 +85,11 @@ def build(paths: tuple[Path, ...], output: Path | None, program: str | None, as_
 def test(folder: Path, pattern: str | None, output: Path | None, **given: Any) -> None:
     """Build a CMake project and run its tests."""
     from torchsmith.app import jobs
+    from torchsmith.cli.aftermath import explaining
 
     console = options.console_of(given)
-    built = jobs.test(folder, options.build_options(given), console, output=output, pattern=pattern)
+    with explaining(console):
+        built = jobs.test(folder, options.build_options(given), console, output=output, pattern=pattern)
     if given["dry_run"]:
         _show_plan(built, console)
 

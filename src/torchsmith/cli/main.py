@@ -2,7 +2,7 @@
 
 import click
 
-from torchsmith.cli import building, exporting, ides, sdks
+from torchsmith.cli import building, diagnosing, exporting, ides, sdks
 from torchsmith.cli.console import Console, run_to_exit
 from torchsmith.system.errors import WouldInstall
 
@@ -17,6 +17,9 @@ from torchsmith.system.errors import WouldInstall
         sdks.sdk,
         exporting.flags,
         ides.ide,
+        diagnosing.doctor,
+        diagnosing.explain,
+        diagnosing.check,
     ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
     epilog="Start with: torchsmith run main.cpp",

@@ -17,6 +17,26 @@ Given = dict[str, Any]
 PATH = click.Path(path_type=Path, readable=False)
 
 
+class WithArguments(click.Command):
+    """Keeps what follows `--` apart from the other arguments."""
+
+    placeholder = "ARG"
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        split = args.index("--") if "--" in args else len(args)
+        arguments = tuple(args[split + 1 :])
+        rest = super().parse_args(ctx, args[:split])
+        ctx.params["arguments"] = arguments
+        return rest
+
+    def collect_usage_pieces(self, ctx: click.Context) -> list[str]:
+        return [*super().collect_usage_pieces(ctx), f"[-- {self.placeholder}...]"]
+
+
+class WithCommand(WithArguments):
+    placeholder = "COMMAND"
+
+
 def together(*decorators: Callable[[F], F]) -> Callable[[F], F]:
     def apply(function: F) -> F:
         for decorator in reversed(decorators):

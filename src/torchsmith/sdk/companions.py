@@ -4,18 +4,11 @@ import re
 from pathlib import Path
 
 from torchsmith.binary.closure import closure_of
+from torchsmith.binary.loader.system import DEBUG_RUNTIME, is_usually_there
 from torchsmith.sdk.describe import loaded_file
 from torchsmith.sdk.model import Sdk, cuda_version_of
 from torchsmith.system.files import read_text
 
-# Every system of its kind has these, or gets them with the GPU's driver or Microsoft's redistributable.
-_FROM_THE_SYSTEM = re.compile(
-    r"(ld-linux.*|lib(c|m|dl|rt|pthread|util|gcc_s|stdc\+\+|z|cuda|nvidia-ml))\.so.*|/usr/lib/.*|/System/.*"
-    r"|(api-ms-win-.*|ext-ms-.*|(msvcp|vcruntime|vcomp|concrt)140.*|ucrtbased?|msvcrt|ntdll|nvcuda|nvml|kernel32"
-    r"|advapi32|bcrypt|crypt32|dbghelp|imagehlp|iphlpapi|ole32|oleaut32|psapi|shell32|shlwapi|user32|userenv|version"
-    r"|winmm|wintrust|ws2_32|wsock32)\.dll",
-    re.IGNORECASE,
-)
 # Library name: (its wheel's name, whether that still ends in -cuNN from CUDA 13 on)
 _NVIDIA_WHEELS = {
     "cublas": ("cublas", False),
@@ -42,7 +35,11 @@ _VERSIONED_AS_CUDA = {"cublas", "cuda-runtime", "cuda-cupti", "cuda-nvrtc", "nvj
 def missing_libraries(sdk: Sdk) -> dict[str, Path]:
     """Each name that is neither in the SDK nor part of every system, with the library that needs it."""
     outside = closure_of(map(loaded_file, sdk.libraries.values()), sdk.runtime_dirs).outside
-    return {name: importer for name, importer in outside.items() if not _FROM_THE_SYSTEM.fullmatch(name)}
+    return {
+        name: importer
+        for name, importer in outside.items()
+        if not (is_usually_there(sdk.target.system, name) or DEBUG_RUNTIME.fullmatch(name) or name == "libz.so.1")
+    }
 
 
 def is_from_nvidia(library: str) -> bool:

@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 
 from torchsmith.binary.library import Binary, elf_names_contain, read_binary
+from torchsmith.binary.loader.system import DEBUG_RUNTIME
 from torchsmith.sdk.anchors import find_anchors
 from torchsmith.sdk.layout import Layout, editable_checkout
 from torchsmith.sdk.model import Sdk
@@ -69,7 +70,7 @@ def read_sdk(layout: Layout) -> Sdk:
 
 
 def imports_debug_runtime(binary: Binary) -> bool:
-    return any(re.fullmatch(r"(?i)(msvcp140d|vcruntime140d|ucrtbased)\.dll", name) for name in binary.needed)
+    return any(map(DEBUG_RUNTIME.fullmatch, binary.needed))
 
 
 def loaded_file(library: Path) -> Path:

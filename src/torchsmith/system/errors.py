@@ -1,6 +1,7 @@
 """Every failure that ends a command. The command line prints it and exits with its status."""
 
 from collections.abc import Iterable
+from pathlib import Path
 
 
 class TorchsmithError(Exception):
@@ -20,6 +21,11 @@ class UsageError(TorchsmithError):
 
 class BuildFailedError(TorchsmithError):
     """A compiler, linker or test failed, and its own output has been shown."""
+
+    command: tuple[str, ...] = ()
+    output: bytes = b""
+    build_folder: Path | None = None
+    sdk_folder: Path | None = None
 
 
 class NotAnSdkError(TorchsmithError):

@@ -12,18 +12,18 @@ from torchsmith.system.errors import TorchsmithError
 MAX_TEXT_BYTES = 16 << 20
 
 
-def read_bytes(path: Path) -> bytes:
+def read_bytes(path: Path, limit: int = MAX_TEXT_BYTES) -> bytes:
     """For a text file of the user's, so it has a limit."""
     with path.open("rb") as stream:
-        data = stream.read(MAX_TEXT_BYTES + 1)
-    if len(data) > MAX_TEXT_BYTES:
-        raise TorchsmithError(f"{path} is larger than {MAX_TEXT_BYTES >> 20} MB", "Check that it is the right file.")
+        data = stream.read(limit + 1)
+    if len(data) > limit:
+        raise TorchsmithError(f"{path} is larger than {limit >> 20} MB", "Check that it is the right file.")
     return data
 
 
-def read_text(path: Path) -> str:
+def read_text(path: Path, limit: int = MAX_TEXT_BYTES) -> str:
     """Reads a file that a person may have saved, as UTF-8 or UTF-16, with or without a byte order mark."""
-    data = read_bytes(path)
+    data = read_bytes(path, limit)
     return data.decode(json.detect_encoding(data), "replace")
 
 

@@ -7,8 +7,9 @@ import signal
 import subprocess
 import sys
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import IO
 
 import msgspec
 
@@ -81,8 +82,43 @@ def started(command: Command) -> Iterator["subprocess.Popen[bytes]"]:
 
 def call(command: Command) -> int:
     """Runs a command on the user's own terminal, and returns its status as a shell would."""
-    status = subprocess.call(command.argv, env={**os.environ, **command.environment})
-    return 128 - status if status < 0 else status
+    return _as_exit_status(subprocess.call(command.argv, env={**os.environ, **command.environment}))
+
+
+def watch(command: Command, log: IO[bytes], stdout: IO[bytes], stderr: IO[bytes]) -> int:
+    """As `call`, but both outputs also go into `log`, which is left ready to be read."""
+    import shutil
+    import tempfile
+    import threading
+    from concurrent.futures import ThreadPoolExecutor
+
+    def relay(source: IO[bytes], shown: IO[bytes]) -> None:
+        with tempfile.TemporaryFile() as own:
+            while data := os.read(source.fileno(), 1 << 16):
+                own.write(data)
+                with suppress(BrokenPipeError):
+                    shown.write(data)
+                    shown.flush()
+            # One after the other, so that neither cuts into a line of the other.
+            with writing:
+                own.seek(0)
+                shutil.copyfileobj(own, log)
+
+    writing, environment = threading.Lock(), {**os.environ, **command.environment}
+    child = subprocess.Popen(command.argv, stdout=subprocess.PIPE, stderr=subprocess.PIPE, env=environment)
+    with child, ThreadPoolExecutor() as threads:
+        try:
+            list(threads.map(relay, [child.stdout, child.stderr], [stdout, stderr]))
+        except BaseException:
+            child.terminate()
+            raise
+    log.seek(0)
+    return _as_exit_status(child.returncode)
+
+
+def _as_exit_status(status: int) -> int:
+    # A crash's status on Windows, such as 0xC0000005, is too large for sys.exit unless it is signed.
+    return (status + 2**31) % 2**32 - 2**31 if sys.platform == "win32" else 128 - status if status < 0 else status
 
 
 def hand_over(command: Command) -> int:
@@ -92,8 +128,7 @@ def hand_over(command: Command) -> int:
     if sys.platform == "win32":
         # Windows has no exec. Ctrl-C reaches the program through the shared console.
         signal.signal(signal.SIGINT, lambda *_: None)
-        # A crash's status, such as 0xC0000005, is too large for sys.exit unless it is signed.
-        return (call(command) + 2**31) % 2**32 - 2**31
+        return call(command)
     # Python ignores these two, and a program would inherit that.
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     signal.signal(signal.SIGXFSZ, signal.SIG_DFL)

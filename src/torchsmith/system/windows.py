@@ -50,3 +50,13 @@ def make_way(path: Path) -> None:
         pass
     except PermissionError:
         path.rename(path.with_name(f"{path.name}.{os.urandom(4).hex()}{_SET_ASIDE}"))
+
+
+def allows_long_paths() -> bool:
+    if sys.platform == "win32":
+        import winreg
+
+        key = r"SYSTEM\CurrentControlSet\Control\FileSystem"
+        with suppress(OSError), winreg.OpenKey(winreg.HKEY_LOCAL_MACHINE, key) as settings:
+            return bool(winreg.QueryValueEx(settings, "LongPathsEnabled")[0])
+    return sys.platform != "win32"

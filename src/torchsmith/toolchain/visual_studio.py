@@ -20,6 +20,10 @@ INSTALL_BUILD_TOOLS = (
     'Install Visual Studio 2019 or later, or its Build Tools, with the workload "Desktop development with C++":'
     " https://visualstudio.microsoft.com/downloads/"
 )
+WINGET_BUILD_TOOLS = (
+    "`winget install Microsoft.VisualStudio.2022.BuildTools --override"
+    ' "--passive --wait --add Microsoft.VisualStudio.Workload.VCTools --includeRecommended"`'
+)
 _OLDEST_RELEASE = 16
 # Visual Studio 2019 16.10, the first whose cl takes /external:I as it is.
 _OLDEST_COMPILER = 1929

@@ -1,15 +1,19 @@
 """Runs a project's tests through CTest, and picks single cases out of GoogleTest programs."""
 
+import os
 import re
+import sys
+import tempfile
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
 
 import msgspec
 
-from torchsmith.system.errors import TorchsmithError, suggest
+from torchsmith.app.runner import KEPT_OUTPUT_BYTES
+from torchsmith.system.errors import BuildFailedError, TorchsmithError, suggest
 from torchsmith.system.files import file_contains
-from torchsmith.system.process import Command, capture
+from torchsmith.system.process import Command, capture, watch
 from torchsmith.toolchain.bundled import build_tool
 
 
@@ -74,6 +78,20 @@ def plan_tests(build_folder: Path, programs: Sequence[Path], pattern: str | None
     if not commands:
         raise TorchsmithError(f"no test matches {pattern}", suggest(pattern, known[:200]))
     return commands
+
+
+def run_tests(commands: Sequence[Command]) -> None:
+    """Every command runs, even after one has failed."""
+    failure = BuildFailedError("some tests failed")
+    colours = {"CLICOLOR_FORCE": "1"} if sys.stdout.isatty() and not os.environ.get("NO_COLOR") else {}
+    for command in commands:
+        with tempfile.TemporaryFile() as log:
+            if watch(
+                Command(command.argv, {**colours, **command.environment}), log, sys.stdout.buffer, sys.stderr.buffer
+            ):
+                failure.command, failure.output = command.argv, failure.output + log.read(KEPT_OUTPUT_BYTES)
+    if failure.command:
+        raise failure
 
 
 def _is_googletest(program: Path) -> bool:

@@ -1,0 +1,62 @@
+"""Explains a failure of one of torchsmith's own commands, under the failed tool's output.
+
+As a module it is what app/last_words.cpp starts, with a program's command and the text of its exception.
+"""
+
+import io
+import json
+import os
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import IO
+
+from torchsmith.app.launch import is_explained, loads_of, will_not_start, with_last_words
+from torchsmith.cli.console import Console, run_to_exit
+from torchsmith.system.errors import BuildFailedError, TorchsmithError
+from torchsmith.system.process import Command, hand_over, watch
+from torchsmith.toolchain.compiler import Compiler
+
+
+def _say(log: IO[bytes], console: Console, **attempt: object) -> None:
+    from torchsmith.cli.findings import findings_text
+    from torchsmith.diagnose.case import Attempt
+    from torchsmith.diagnose.explain import explain
+
+    # A file that cannot be read must not take the place of the real failure.
+    with suppress(TorchsmithError, OSError):
+        if findings := explain(log, Attempt(by_torchsmith=True, **attempt)):  # type: ignore[arg-type]
+            console.relay(f"\n{findings_text(findings, colour=console.colour)}\n".encode(errors="backslashreplace"))
+
+
+@contextmanager
+def explaining(console: Console) -> Iterator[None]:
+    try:
+        yield
+    except BuildFailedError as error:
+        if error.output and is_explained():
+            from torchsmith.diagnose.sdks import sdk_around
+
+            sdk = sdk_around(error.sdk_folder) if error.sdk_folder else None
+            _say(io.BytesIO(error.output), console, command=error.command, sdk=sdk, build_folder=error.build_folder)
+        raise
+
+
+def start(command: Command, compiler: Compiler, console: Console) -> int:
+    """Becomes the program, where the system can do that and the program will load."""
+    loads = loads_of(Path(command.argv[0])) if is_explained() and os.name != "nt" else None
+    if loads and will_not_start(loads):
+        with tempfile.TemporaryFile() as log:
+            status = watch(command, log, sys.stdout.buffer, sys.stderr.buffer)
+            _say(log, console, command=command.argv, status=status)
+        return status
+    status = hand_over(with_last_words(command, loads, compiler) if loads else command)
+    if status and is_explained():
+        _say(io.BytesIO(), console, command=command.argv, status=status)
+    return status
+
+
+if __name__ == "__main__":
+    run_to_exit(lambda: _say(io.BytesIO(os.fsencode(sys.argv[2])), Console(), command=tuple(json.loads(sys.argv[1]))))

@@ -1,0 +1,79 @@
+"""Findings, closures and doctor's sections, as text and as JSON."""
+
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from torchsmith.binary.loader.model import LoadMap
+from torchsmith.diagnose.finding import Finding
+
+if TYPE_CHECKING:
+    from torchsmith.diagnose.doctor.checks import Section
+
+_COLOURS = {"error": "1;31", "warning": "1;33", "note": "1;36"}
+
+
+def printable(text: str) -> str:
+    """Names come from binaries and logs, which may hold anything."""
+    return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", "?", text)
+
+
+def findings_text(findings: Sequence[Finding], *, colour: bool) -> str:
+    blocks = []
+    for one in findings:
+        label = f"\x1b[{_COLOURS[one.severity]}m{one.severity}\x1b[0m" if colour else one.severity
+        lines = [
+            f"[{one.id}, {one.confidence}]: {one.summary}",
+            *(f"  - {line}" for line in one.evidence),
+            f"  fix: {one.fix}",
+        ]
+        blocks.append(label + printable("\n".join(lines)) + "\n")
+    return "\n".join(blocks)
+
+
+def status_of(findings: Sequence[Finding]) -> int:
+    return int(any(finding.severity == "error" for finding in findings))
+
+
+def tree_text(loads: LoadMap) -> str:
+    """Each library stands once, under the file that first needs it."""
+
+    def branches(importer: Path, indent: str) -> Iterator[str]:
+        children: list[tuple[str, Path | None]] = [
+            (
+                f"{one.name} => {one.path} ({one.reason})"
+                + "".join(f", hiding {place.path}" for place in one.hidden[:1]),
+                one.path,
+            )
+            for one in loads.files
+            if one.importer == importer
+        ]
+        for absent, note in ((loads.missing, "NOT FOUND"), (loads.assumed, "taken to be on the target")):
+            children += [(f"{one.name} => {note}", None) for one in absent if one.importer == importer]
+        for number, (text, path) in enumerate(children, 1):
+            is_last = number == len(children)
+            yield f"{indent}{'`-- ' if is_last else '|-- '}{text}\n"
+            yield from branches(path, indent + ("    " if is_last else "|   ")) if path else ()
+
+    return printable("".join(branches(loads.root.path, "")))
+
+
+def loads_json(loads: LoadMap) -> list[dict[str, object]]:
+    found = [(one.name, one.path, one.importer, one.reason) for one in loads.files[1:]]
+    absent = [
+        (one.name, None, one.importer, why)
+        for group, why in ((loads.missing, "missing"), (loads.assumed, "assumed"))
+        for one in group
+    ]
+    return [dict(zip(("name", "path", "needed_by", "reason"), row, strict=True)) for row in (*found, *absent)]
+
+
+def sections_text(sections: Sequence["Section"]) -> str:
+    def mark(section: "Section") -> str:
+        severities = {finding.severity for finding in section.findings}
+        return next((severity for severity in ("error", "warning") if severity in severities), "ok")
+
+    return printable(
+        "".join(f"{one.name}: {mark(one)}\n" + "".join(f"  {fact}\n" for fact in one.facts) for one in sections)
+    )

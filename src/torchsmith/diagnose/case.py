@@ -1,0 +1,230 @@
+"""One failure: its log, and the files on this machine that it leads to."""
+
+import os
+import re
+import shutil
+from collections.abc import Iterator
+from functools import cached_property
+from pathlib import Path
+
+import msgspec
+
+from torchsmith.binary.library import format_of, read_binary
+from torchsmith.binary.loader.model import surroundings_here
+from torchsmith.diagnose.advice import Advice, Tool
+from torchsmith.diagnose.files.cmake_cache import CMakeCache, first_cache, recorded_calls
+from torchsmith.diagnose.log.calls import ToolCall, call_of, calls_in
+from torchsmith.diagnose.log.text import Log
+from torchsmith.diagnose.log.undefined import Undefined, undefined_in
+from torchsmith.diagnose.program import Program, SymbolTables
+from torchsmith.diagnose.sdks import KnownSdks, sdks_around
+from torchsmith.sdk.model import Sdk
+from torchsmith.system.errors import DamagedFileError
+from torchsmith.system.files import absolute, read_if_present
+from torchsmith.system.process import split_words
+
+_ABOUT_TORCH = (
+    r"torch(?!smith)|(?<![a-z0-9])(lib)?c10(?![0-9])|\bat::|\baten\b|caffe2|tensorrt|nvinfer|nccl|fbgemm|nnpack"
+)
+_IN_AN_SDK = re.compile(
+    r"/include/(?:ATen|c10|torch|caffe2)/|/lib(?:torch\w*|c10\w*)\.(?:so|dylib|a)|/share/cmake/(?:Torch|Caffe2)"
+)
+_LAUNCHER = re.compile(r"(?i)env|wine(64)?|qemu-.*|timeout|nice|time|gdb|lldb|valgrind|\w*sh|cmd(\.exe)?")
+_BUILD_TOOL_SIGNS: dict[Tool, str] = {
+    "cmake": r"CMakeFiles|CMake (Error|Warning)",
+    "msbuild": r"\.vcxproj|/TLBID:|/ERRORREPORT:|^-+ (Re)?build",
+    "meson": r"\.p/\S+\.o\b|meson",
+    "qmake": r"mkspecs",
+    "setuptools": r"setup\.py|build/temp\.|torch_extensions",
+    "make": r"^g?make(\[\d+\])?: ",
+}
+_MOST_PATHS = 40
+
+
+class Attempt(msgspec.Struct, frozen=True):
+    """What is known of a failure beside its log."""
+
+    folder: Path = Path()
+    command: tuple[str, ...] = ()
+    status: int | None = None
+    sdk: Sdk | None = None
+    by_torchsmith: bool = False
+    build_folder: Path | None = None
+
+
+class Case:
+    def __init__(self, log: Log, attempt: Attempt) -> None:
+        self.log, self.attempt = log, attempt
+        self.folder = absolute(attempt.folder)
+        self.search = log.search
+
+    def has_status(self, *statuses: int) -> bool:
+        """A Windows status is found in any of the ways that shells and IDEs print it."""
+        spellings = (f"{one:#x}|{one}|{one - 2**32}" for one in statuses if one > 255)
+        is_printed = any(self.log.mentions(rf"(?<!\w)({spelling})\b") for spelling in spellings)
+        return is_printed or (self.attempt.status is not None and self.attempt.status % 2**32 in statuses)
+
+    def existing(self, text: str) -> Path | None:
+        """A path that the log names, from any folder that the tools may have run in."""
+        paths = (absolute(folder / text.strip()) for folder in self._folders)
+        return next(filter(os.path.exists, paths), None) if text.strip() and "\0" not in text else None
+
+    def path_ending_at(self, found: re.Match[str], end: int) -> Path | None:
+        """Paths may hold spaces, so only the disk can say where one starts."""
+        line = found.string[found.string.rfind("\n", 0, end) + 1 : end][-1000:]
+        starts = [0, *(gap.end() for gap in re.finditer(r"""[\s'"`(=]""", line))][-12:]
+        return next(filter(None, (self.existing(line[start:]) for start in starts)), None)
+
+    def option(self, *names: str) -> str | None:
+        """The value of one of the command's own options."""
+        return next(reversed(ToolCall("", self.attempt.command[1:], self.folder).values(*names)), None)
+
+    @cached_property
+    def _folders(self) -> list[Path]:
+        entered = [self.folder / found[1] for found in self.log.matches(r"Entering directory [`'](.+)'")][-3:]
+        tool = Path(self.attempt.command[0]).stem if self.attempt.command else ""
+        options = {"cmake": ("-B", "--build"), "ninja": ("-C",), "make": ("-C",), "ctest": ("--test-dir",)}
+        named = [self.folder / text for text in [self.option(*options.get(tool, ()))] if text]
+        own = [self.attempt.build_folder] if self.attempt.build_folder else []
+        return [*own, *reversed(entered), *named, self.folder, self.folder / "build"]
+
+    @cached_property
+    def cache(self) -> CMakeCache | None:
+        return first_cache(self._folders) if self.log.mentions("cmake") or self.attempt.build_folder else None
+
+    @cached_property
+    def calls(self) -> list[ToolCall]:
+        folder = self.cache.folder if self.cache else self._folders[0]
+        own = call_of(self.attempt.command, self.folder)
+        calls = [*([own] if own else []), *(call for line in self.log.commands for call in calls_in(line, folder))]
+        if not calls and self.cache and self._cmake_target:
+            return list(recorded_calls(self.cache, self._cmake_target))
+        return calls
+
+    @property
+    def compile(self) -> ToolCall | None:
+        return next((call for call in self.calls if call.compiles), None)
+
+    @property
+    def link(self) -> ToolCall | None:
+        return next((call for call in self.calls if call.links), None)
+
+    @cached_property
+    def undefined(self) -> list[Undefined]:
+        return undefined_in(self.log)
+
+    @cached_property
+    def header_sdk(self) -> Sdk | None:
+        """The SDK whose headers the failed compile reads."""
+        folders = self.compile.include_dirs if self.compile else []
+        return next(iter(sdks_around(folders)), None)
+
+    @cached_property
+    def sdk(self) -> Sdk | None:
+        """The SDK that the failure is tied to. One that merely lies on this machine proves nothing."""
+        if self.attempt.sdk:
+            return self.attempt.sdk
+        found = next(iter(sdks_around(self._paths_to_sdks())), None)
+        # Such a log comes from another machine, or is about an SDK that is gone.
+        is_elsewhere = self.log.mentions(r"[/\\](libtorch[\w.+-]*|torch)[/\\](lib|include|share)\b")
+        return found or (None if is_elsewhere else KnownSdks(None, self.folder).configured)
+
+    def _paths_to_sdks(self) -> Iterator[Path]:
+        if link := self.link:
+            yield from (path for path in link.library_files() if re.match("(lib)?(torch|c10)", path.name))
+            yield from link.library_dirs
+        yield from self.compile.include_dirs if self.compile else ()
+        for found, _ in zip(_IN_AN_SDK.finditer(self.log.text), range(_MOST_PATHS), strict=False):
+            yield from filter(None, [self.path_ending_at(found, found.end())])
+        if self.cache:
+            named = ";".join(self.cache.values.get(name, "") for name in ("Torch_DIR", "CMAKE_PREFIX_PATH"))
+            yield from (Path(text) for text in named.split(";") if os.path.isabs(text))
+        yield from (path for path in self._command_files if path.name.startswith("python"))
+
+    @cached_property
+    def sdks(self) -> KnownSdks:
+        return KnownSdks(self.sdk, self.folder)
+
+    @cached_property
+    def source_folder(self) -> Path:
+        named = self.option("-S") if self.attempt.command[:1] and "cmake" in self.attempt.command[0] else None
+        return self.folder / named if named else (self.cache and self.cache.source) or self.folder
+
+    @cached_property
+    def is_about_torch(self) -> bool:
+        """Many signs, such as a killed compiler, are no business of this tool's unless torch is involved."""
+        if self.attempt.sdk or self.log.mentions(_ABOUT_TORCH) or any(program.uses_torch for program in self.programs):
+            return True
+        project = read_if_present(self.source_folder / "CMakeLists.txt") if self.advice.tool == "cmake" else ""
+        words = " ".join([*self.attempt.command[1:], *(word for call in self.calls for word in call.words)])
+        is_checkout = (self.source_folder / "aten" / "src").is_dir()
+        return is_checkout or bool(re.search(_ABOUT_TORCH, f"{words} {project}", re.IGNORECASE))
+
+    @cached_property
+    def _cmake_target(self) -> str | None:
+        lines = "\n".join([*(found[0] for found in self.log.matches(r"(?:\*\*\* |FAILED: ).*")), self.log.text])
+        found = re.search(r"CMakeFiles[/\\]([\w.+-]+)\.dir", "\n".join([lines, *self.log.commands]))
+        return found[1] if found else None
+
+    @cached_property
+    def advice(self) -> Advice:
+        signs = (tool for tool, sign in _BUILD_TOOL_SIGNS.items() if self.log.mentions(sign))
+        tool = next(signs, "torchsmith" if self.attempt.by_torchsmith else "command")
+        for_msvc = any(call.speaks_msvc for call in self.calls) or bool(self.search(r"\b(LNK|C)\d{4}\b", "lld-link"))
+        return Advice(tool, self._cmake_target or "YOUR_TARGET", for_msvc)
+
+    @cached_property
+    def variables(self) -> dict[str, str]:
+        """This process's, with what the command set for itself, as in `env LD_LIBRARY_PATH=lib ./main`."""
+        words = list(self.attempt.command)
+        if typed := self.search(r"^(?:[$#+] )?((?:LD_LIBRARY_PATH|LD_PRELOAD|DYLD_LIBRARY_PATH)=.*)"):
+            words += split_words(typed[1], windows=True)
+        own = dict(word.split("=", 1) for word in words if re.match(r"[A-Z_]+=", word))
+        root = self.option("-L") if any("qemu" in word for word in self.attempt.command[:1]) else None
+        return {**os.environ, **own, **({"QEMU_LD_PREFIX": root} if root else {})}
+
+    @cached_property
+    def _command_files(self) -> list[Path]:
+        """The program that the command starts, behind any launcher."""
+        for index, word in enumerate(self.attempt.command):
+            path = self.folder / word if index or os.path.isfile(self.folder / word) else Path(shutil.which(word) or "")
+            if (
+                os.path.isfile(path)
+                and not _LAUNCHER.fullmatch(path.name)
+                and os.access(path, os.R_OK)
+                and format_of(path)
+            ):
+                return [absolute(path)]
+        return []
+
+    @cached_property
+    def programs(self) -> list[Program]:
+        """The programs and libraries that failed to load or run."""
+        paths = [] if self.calls else list(self._command_files)
+        for pattern in (
+            r": (?:error while loading shared libraries|symbol lookup error):",
+            r": (?:/[^:\n]+: version"
+            r" `|undefined symbol: |cannot allocate memory in static TLS|cannot enable executable)",
+            r"(?<=\.exe)\b",
+        ):
+            for found, _ in zip(self.log.matches(pattern), range(3), strict=False):
+                paths += filter(None, [self.path_ending_at(found, found.start())])
+        programs: list[Program] = []
+        tables = SymbolTables()
+        for path in filter(Path.is_file, dict.fromkeys(paths)):
+            try:
+                binary = read_binary(path)
+            except (DamagedFileError, OSError):
+                continue
+            if binary.kind != "object" and not any(one.path == path for p in programs for one in p.map.files):
+                here = msgspec.structs.replace(
+                    surroundings_here(binary.target, self.variables), current_folder=self.folder
+                )
+                programs.append(Program(binary, here, self.sdks, self.advice, tables))
+        return programs
+
+    def source_line(self, file: str, number: str) -> str:
+        """A line that the compiler points at."""
+        path = self.existing(file)
+        lines = read_if_present(path).split("\n") if path else []
+        return lines[int(number) - 1].strip() if 0 < int(number) <= len(lines) else ""

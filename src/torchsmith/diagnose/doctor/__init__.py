@@ -1,0 +1,1 @@
+"""`doctor`: is this machine ready?"""

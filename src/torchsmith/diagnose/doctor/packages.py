@@ -1,0 +1,31 @@
+"""The command that installs a tool on this system."""
+
+import os
+import shutil
+import sys
+
+from torchsmith.diagnose.advice import typed
+
+_MANAGERS = {
+    "apt-get": ("apt-get", "install"),
+    "dnf": ("dnf", "install"),
+    "pacman": ("pacman", "-S"),
+    "zypper": ("zypper", "install"),
+    "brew": ("brew", "install"),
+    "winget": ("winget", "install"),
+}
+_OTHER_NAMES = {
+    "g++": {"dnf": "gcc-c++", "zypper": "gcc-c++", "pacman": "gcc"},
+    "ccache": {"winget": "Ccache.Ccache"},
+}
+
+
+def install_command(package: str) -> str:
+    if package == "g++" and sys.platform == "darwin":
+        return "Run `xcode-select --install`."
+    manager = next(filter(shutil.which, _MANAGERS), None)
+    if manager is None:
+        return f"Install {package} with this system's package manager."
+    needs_root = sys.platform == "linux" and manager != "brew" and os.geteuid() != 0
+    name = _OTHER_NAMES.get(package, {}).get(manager, package)
+    return f"Run {typed(*(['sudo'] if needs_root else []), *_MANAGERS[manager], name)}."

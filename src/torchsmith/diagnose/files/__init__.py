@@ -1,0 +1,1 @@
+"""What `check` and the rules learn from models, project files and build folders."""

@@ -1,0 +1,82 @@
+"""What `explain`, `check` and `doctor` report, and the kinds that it comes in."""
+
+from collections.abc import Iterable, Sequence
+from typing import Literal
+
+import msgspec
+
+Severity = Literal["error", "warning", "note"]
+
+KINDS: dict[str, "Kind"] = {}
+_LONGEST_EVIDENCE = 400
+
+
+class Finding(msgspec.Struct, frozen=True):
+    id: str
+    severity: Severity
+    confidence: Literal["proven", "likely"]
+    summary: str
+    evidence: tuple[str, ...]
+    fix: str
+    """What is to be typed stands between backticks."""
+
+    @property
+    def is_proven(self) -> bool:
+        return self.confidence == "proven"
+
+    def as_error(self) -> "Finding":
+        """For a risk that has come true."""
+        return msgspec.structs.replace(self, severity="error")
+
+
+class Kind(msgspec.Struct, frozen=True):
+    """Declaring one adds it to the reference page."""
+
+    id: str
+    sign: str
+    cause: str
+    proof: str
+    explains: tuple[str, ...] = ()
+    """The kinds whose signs are mere consequences of this one."""
+
+    def __post_init__(self) -> None:
+        KINDS[self.id] = self
+
+    def found(
+        self, summary: str, evidence: Iterable[object], fix: str, *, proven: object, severity: Severity = "error"
+    ) -> Finding:
+        """`proven` is true only where files on this machine show the cause. Empty evidence is left out."""
+        lines = dict.fromkeys(_shortened(" ".join(str(line).split())) for line in evidence if line)
+        return Finding(self.id, severity, "proven" if proven else "likely", summary, tuple(lines), fix)
+
+
+def _shortened(line: str) -> str:
+    half = _LONGEST_EVIDENCE // 2
+    return line if len(line) <= _LONGEST_EVIDENCE else f"{line[:half]} ... {line[-half:]}"
+
+
+def root_cause_first(findings: Iterable[Finding]) -> list[Finding]:
+    """A mere guess at a cause does not hide what is proven."""
+    found = list(dict.fromkeys(findings))
+    errors = [one for one in found if one.severity == "error"]
+    kept = [
+        one
+        for one in found
+        if not any(one.id in KINDS[cause.id].explains and cause.is_proven >= one.is_proven for cause in errors)
+    ]
+    return sorted(kept, key=lambda one: (("error", "warning", "note").index(one.severity), not one.is_proven))
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"
+
+
+def listed(names: Iterable[object], most: int = 4) -> str:
+    texts: Sequence[str] = list(dict.fromkeys(map(str, names)))
+    if len(texts) > most:
+        texts = [*texts[: most - 1], f"{len(texts) - most + 1} more"]
+    return " and ".join(filter(None, [", ".join(texts[:-1]), *texts[-1:]]))
+
+
+def dotted(version: Iterable[int]) -> str:
+    return ".".join(map(str, version))

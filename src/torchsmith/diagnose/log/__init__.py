@@ -1,0 +1,1 @@
+"""Reads what compilers, linkers, build tools and loaders print."""

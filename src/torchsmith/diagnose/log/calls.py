@@ -1,0 +1,153 @@
+"""The compiler and linker commands that a log or a build folder shows."""
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import msgspec
+
+from torchsmith.system.files import absolute, read_if_present
+from torchsmith.system.process import split_words
+
+_TOOL = (
+    r"(?:[\w.]+-){0,4}(?:g\+\+|c\+\+|gcc|cc|clang\+\+|clang|clang-cl|cl|nvcc|ld|ld\.\w+|mold|link|lld-link)"
+    r"(?:-[\w.]+)?(?:\.exe)?"
+)
+# In a message or in prose, no option or file follows the tool's name.
+COMMAND_LINE = re.compile(
+    rf'(?:^|[\s/\\"]){_TOOL}"? +(?=[-/@"]|\S*[./]\w)(?:\S+ +){{0,40}}?[-/@]-?[a-z]|^ *[-/]OUT:', re.IGNORECASE
+)
+_LIBRARY_FILE = re.compile(r"(?i)lib(.+?)\.(?:so(?:\.\d+)*|a|dylib)|(.+)\.lib")
+_INPUT_SUFFIXES = (".o", ".obj", ".cpp", ".cc", ".cxx", ".c", ".cu")
+_STANDARD = re.compile(r"(?:--?std[=:]|/std:)(?:c|gnu)\+\+(\w+)")
+_PROVISIONAL_STANDARDS = {"98": 3, "0x": 11, "1y": 14, "1z": 17, "2a": 20}
+
+
+class ToolCall(msgspec.Struct, frozen=True):
+    tool: str
+    words: tuple[str, ...]
+    folder: Path
+
+    @property
+    def name(self) -> str:
+        return file_name(self.tool).lower().removesuffix(".exe")
+
+    @property
+    def speaks_msvc(self) -> bool:
+        return bool(re.fullmatch(r"(clang-)?cl(-\d+)?|(lld-)?link(-\d+)?", self.name))
+
+    @property
+    def is_bare_linker(self) -> bool:
+        return bool(re.search(r"(^|-)(link|ld|mold)\b", self.name))
+
+    @property
+    def links(self) -> bool:
+        return not {"-c", "/c", "-E", "-S", "-fsyntax-only"}.intersection(self.words)
+
+    @property
+    def compiles(self) -> bool:
+        return not self.is_bare_linker and any(word.endswith(_INPUT_SUFFIXES[2:]) for word in self.words)
+
+    def values(self, *options: str) -> list[str]:
+        """Each option's value, whether it is joined to it or the next word."""
+        found = []
+        for index, word in enumerate(self.words):
+            for option in options:
+                if (word.upper() if option.endswith(":") and option.isupper() else word).startswith(option):
+                    found.append(word[len(option) :].lstrip("=") or "".join(self.words[index + 1 : index + 2]))
+        return found
+
+    def define(self, name: str) -> str | None:
+        """The macro's last value."""
+        pairs = (value.partition("=") for value in self.values("-D", *(["/D"] if self.speaks_msvc else [])))
+        return {key: value if equals else "1" for key, equals, value in pairs}.get(name)
+
+    @property
+    def standard(self) -> tuple[str, int] | None:
+        """The last flag that sets it, and its number."""
+        found = next(filter(None, map(_STANDARD.fullmatch, reversed(self.words))), None)
+        if found is None:
+            return None
+        return found[0], _PROVISIONAL_STANDARDS.get(found[1]) or (int(found[1]) if found[1].isdigit() else 23)
+
+    @property
+    def include_dirs(self) -> list[Path]:
+        options = ["-I", "-isystem", "-external:I", "-imsvc", *(["/I", "/external:I"] if self.speaks_msvc else [])]
+        return list(map(self.path_of, self.values(*options)))
+
+    @property
+    def library_dirs(self) -> list[Path]:
+        return list(map(self.path_of, self.values("-L", "/LIBPATH:", "-LIBPATH:")))
+
+    @property
+    def linker_words(self) -> list[str]:
+        return [part for word in self.words for part in (word[4:].split(",") if word.startswith("-Wl,") else [word])]
+
+    @property
+    def libraries(self) -> list[str]:
+        """By their short names, such as torch_cpu."""
+        return list(filter(None, map(library_name, self.linker_words)))
+
+    def comes_before_inputs(self, library: str) -> bool:
+        words = self.linker_words
+        places = [index for index, word in enumerate(words) if library_name(word) == library]
+        inputs = [index for index, word in enumerate(words) if word.endswith(_INPUT_SUFFIXES)]
+        return bool(places and inputs) and places[-1] < inputs[-1]
+
+    def library_files(self, system_folders: Sequence[Path] = ()) -> Iterator[Path]:
+        for word in filter(library_name, self.linker_words):
+            names = [f"lib{word[2:]}.{end}" for end in ("so", "dylib", "a")] if word.startswith("-l") else [word]
+            folders = [self.folder, *self.library_dirs, *system_folders]
+            yield from [path for folder in folders for name in names if os.path.isfile(path := folder / name)][:1]
+
+    def path_of(self, word: str) -> Path:
+        return absolute(self.folder / word)
+
+
+def file_name(path: str) -> str:
+    """Of a path of any system."""
+    return re.split(r"[/\\]", path)[-1]
+
+
+def library_name(word: str) -> str:
+    if word.startswith("-l") and not word.lower().startswith(("-l:", "-libpath:", "-link")):
+        return word[2:]
+    is_option = re.match(r"(?i)[-/](implib|nodefaultlib|out):", word)
+    found = None if is_option else _LIBRARY_FILE.fullmatch(file_name(word.removeprefix("-l:")))
+    return (found[1] or found[2].lower()) if found else ""
+
+
+def calls_in(line: str, folder: Path) -> Iterator[ToolCall]:
+    try:
+        words = split_words(line, windows=bool(re.search(r"[A-Za-z]:\\|\w\\\w+\\", line)))
+    except ValueError:
+        words = line.split()
+    # CMake joins commands with &&, and on Windows quotes them all for cmd.
+    if inner := next((word for word in words if " && " in word), None):
+        yield from calls_in(inner, folder)
+        return
+    if words and re.match(r"(?i)[-/]OUT:", words[0]):
+        words.insert(0, "link")
+    ends = [index for index, word in enumerate(words) if word == "&&"]
+    for start, end in zip([-1, *ends], [*ends, len(words)], strict=True):
+        part = words[start + 1 : end]
+        if part[:1] == ["cd"]:
+            folder = folder / part[-1]
+        elif call := call_of(part, folder):
+            yield call
+
+
+def call_of(words: Sequence[str], folder: Path) -> ToolCall | None:
+    """Launchers, prompts and counters before the tool are passed over."""
+    for index, word in enumerate(words):
+        if re.fullmatch(_TOOL, file_name(word), re.IGNORECASE) and not word.startswith("-"):
+            return ToolCall(word, tuple(_with_response_files(words[index + 1 :], folder)), folder)
+    return None
+
+
+def _with_response_files(words: Sequence[str], folder: Path) -> Iterator[str]:
+    for word in words:
+        is_there = word.startswith("@") and os.path.isfile(folder / word[1:])
+        text = read_if_present(folder / word[1:]) if is_there else ""
+        yield from split_words(text, windows=True) if text else [word]

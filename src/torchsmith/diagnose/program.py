@@ -1,0 +1,97 @@
+"""A program or library with all that it loads, as the rules see it."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from pathlib import Path
+
+import msgspec
+
+from torchsmith.binary.library import read_symbols
+from torchsmith.binary.loader.model import Loaded, LoadMap, Surroundings
+from torchsmith.binary.loader.walk import load_map
+from torchsmith.binary.model import Binary, Symbols, Wanted
+from torchsmith.diagnose.advice import Advice
+from torchsmith.diagnose.sdks import TORCH_LIBRARY, KnownSdks, sdk_around
+from torchsmith.sdk.model import Sdk
+from torchsmith.system.errors import DamagedFileError
+
+
+class Unresolved(msgspec.Struct, frozen=True):
+    importer: Loaded
+    symbol: Wanted
+
+
+class SymbolTables(dict[tuple[Path, str], Symbols]):
+    """Read once, however many programs load the file."""
+
+    def __missing__(self, key: tuple[Path, str]) -> Symbols:
+        try:
+            self[key] = read_symbols(*key)
+        except DamagedFileError:
+            self[key] = Symbols(frozenset(), (), is_complete=False)
+        return self[key]
+
+
+class Program:
+    def __init__(
+        self, root: Binary, surroundings: Surroundings, sdks: KnownSdks, advice: Advice, tables: SymbolTables
+    ) -> None:
+        self.root, self.sdks, self.advice, self._tables = root, sdks, advice, tables
+        self.map: LoadMap = load_map(root, surroundings)
+        self.name = root.path.name
+        self.system = root.target.system
+        # An extension or a plug-in finds libtorch already loaded by whoever opens it.
+        host = self._wants_torch_from_host() and (sdks.named or sdks.configured)
+        if host and host.target == root.target:
+            self.map = load_map(root, msgspec.structs.replace(surroundings, last_resort=host.runtime_dirs))
+
+    def _wants_torch_from_host(self) -> bool:
+        return self.root.kind == "library" and any(TORCH_LIBRARY.fullmatch(one.name) for one in self.map.missing)
+
+    def in_other(self, surroundings: Surroundings) -> "Program":
+        return Program(self.root, surroundings, self.sdks, self.advice, self._tables)
+
+    @cached_property
+    def torch_files(self) -> list[Loaded]:
+        return [one for one in self.map.files if TORCH_LIBRARY.fullmatch(one.path.name)]
+
+    @property
+    def uses_torch(self) -> bool:
+        return bool(self.torch_files) or any(TORCH_LIBRARY.fullmatch(Path(one.name).name) for one in self.map.missing)
+
+    @cached_property
+    def sdk(self) -> Sdk | None:
+        """The one whose libraries load, if they lie in one."""
+        return sdk_around(self.torch_files[0].path) if self.torch_files else None
+
+    def symbols(self, path: Path) -> Symbols:
+        return self._tables[path, self.root.target.arch]
+
+    @cached_property
+    def unresolved(self) -> list[Unresolved]:
+        return [Unresolved(one, symbol) for one in self.map.files for symbol in self._unresolved_in(one)]
+
+    def _unresolved_in(self, importer: Loaded) -> Iterator[Wanted]:
+        """Only those that no absent or unread library can be holding."""
+        tables = [self.symbols(one.path) for one in self.map.files]
+        wanted = self.symbols(importer.path).wanted
+        if self.system == "linux":
+            if self.map.missing or not all(table.is_complete for table in tables):
+                return
+            absent = {symbol.name for symbol in wanted}.difference(*(table.defined for table in tables))
+            unread = {one.name for one in self.map.assumed}
+            for symbol in wanted:
+                # A system library's symbols carry versions, but for a few that are C's.
+                may_be_unread = symbol.library in unread or (unread and not symbol.name.startswith("_Z"))
+                if symbol.name in absent and not may_be_unread:
+                    yield symbol
+            return
+        for symbol in wanted:
+            if provider := self.map.providers.get((importer.path, symbol.library)):
+                table = self.symbols(provider.path)
+                if table.is_complete and symbol.name not in table.defined:
+                    yield symbol
+
+
+def why_loaded(loaded: Loaded) -> str:
+    return f"{loaded.path} is loaded ({loaded.reason})" if loaded.reason else f"{loaded.path} is the file itself"

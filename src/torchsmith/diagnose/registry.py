@@ -1,0 +1,44 @@
+"""The rules, by what they look at. A rule returns a finding, or None where it has nothing to say."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, TypeVar
+
+from torchsmith.diagnose.finding import Finding, Kind
+
+if TYPE_CHECKING:
+    from torchsmith.diagnose.case import Case
+    from torchsmith.diagnose.program import Program
+
+Subject = TypeVar("Subject")
+Rule = Callable[[Subject], Finding | list[Finding] | None]
+
+LOG_RULES: list[Rule["Case"]] = []
+LOADER_LOG_RULES: list[Rule["Case"]] = []
+PROGRAM_RULES: list[Rule["Program"]] = []
+
+
+def log_rule(rule: Rule["Case"]) -> Rule["Case"]:
+    LOG_RULES.append(rule)
+    return rule
+
+
+def loader_log_rule(rule: Rule["Case"]) -> Rule["Case"]:
+    """For a loader's message. It is used only where the program itself cannot be read, or shows no fault."""
+    LOADER_LOG_RULES.append(rule)
+    return rule
+
+
+def program_rule(rule: Rule["Program"]) -> Rule["Program"]:
+    PROGRAM_RULES.append(rule)
+    return rule
+
+
+def apply(rules: list[Rule[Subject]], subject: Subject) -> list[Finding]:
+    results = filter(None, (rule(subject) for rule in rules))
+    return [finding for result in results for finding in (result if isinstance(result, list) else [result])]
+
+
+def shown_by_program(case: "Case", kind: Kind, rule: Rule["Program"]) -> Finding | None:
+    """What `check` would only warn of is the cause, once the log has its sign."""
+    findings = (finding for program in case.programs for finding in apply([rule], program))
+    return next((finding.as_error() for finding in findings if finding.id == kind.id), None)

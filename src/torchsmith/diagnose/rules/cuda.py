@@ -1,0 +1,258 @@
+"""The CUDA backend, the GPU and the toolkit."""
+
+import re
+import shutil
+
+from torchsmith.diagnose.advice import Advice, typed
+from torchsmith.diagnose.case import Case
+from torchsmith.diagnose.finding import Finding, Kind, dotted, listed
+from torchsmith.diagnose.log.text import line_of
+from torchsmith.diagnose.program import Program, why_loaded
+from torchsmith.diagnose.registry import log_rule, program_rule, shown_by_program
+from torchsmith.diagnose.sdks import index_of, titled
+from torchsmith.sdk.gpu import find_gpus, runs_on
+from torchsmith.sdk.model import Sdk, cuda_version_of
+from torchsmith.sdk.nvidia import find_nvidia
+from torchsmith.system.target import host_target
+from torchsmith.toolchain.cuda import newest_host_compilers
+
+CUDA_LIB_DROPPED = Kind(
+    "cuda-lib-dropped",
+    sign="`not linked with support for cuda devices`, `Cannot initialize CUDA without ATen_cuda`, no CUDA and no error",
+    cause="torch_cuda registers itself as it loads. Nothing refers to it, so the linker leaves it out.",
+    proof="The SDK has torch_cuda, and the program does not load it.",
+)
+CPU_ONLY_SDK = Kind(
+    "cpu-only-sdk",
+    sign="The same as for a dropped library",
+    cause="The program asks for CUDA, and the SDK is a CPU build.",
+    proof="The SDK has no torch_cuda.",
+)
+GPU_ARCH_DRIVER = Kind(
+    "gpu-arch-driver",
+    sign="`no kernel image is available`, `driver version is insufficient`, `Found no NVIDIA driver`",
+    cause="The SDK has no code for this GPU, or the driver is too old or absent.",
+    proof="The GPU and the driver that nvidia-smi reports, against the SDK's CUDA version; which libcuda loads.",
+)
+NVCC_HOST_MISMATCH = Kind(
+    "nvcc-host-mismatch",
+    sign="`unsupported GNU version`, `unsupported Microsoft Visual Studio version`,"
+    " `The detected CUDA version mismatches`",
+    cause="The toolkit, the host compiler and torch's CUDA version must agree, and the first nvcc on PATH wins.",
+    proof="The limits in the toolkit's host_config.h, and the toolkits and compilers on the machine.",
+    explains=("cmake-cuda-toolkit",),
+)
+
+USUAL_ANCHOR = "?warp_size@cuda@at@@YAHXZ"
+_CUDA_BACKEND = r"(lib)?torch_cuda(_cu|_cpp)?\.(so|dll)"
+_ASKS_FOR_CUDA = re.compile(r"_ZN5torch4cuda|_ZN2at6detail12getCUDAHooks|\?\w+@cuda@torch@@|\?getCUDAHooks@")
+_FOR_THIS_GPU = "`torchsmith sdk install latest --device auto`"
+
+
+def keep_cuda_linked(sdk: Sdk | None, advice: Advice, *, is_windows: bool) -> str:
+    if not is_windows:
+        return advice.link_with("-Wl,--no-as-needed", "-ltorch_cuda", "-lc10_cuda") + "."
+    anchors = sdk.anchors if sdk and sdk.anchors else (USUAL_ANCHOR,)
+    return (
+        f"{advice.link_with(*(f'/INCLUDE:{anchor}' for anchor in anchors))}, with torch_cuda.lib among the libraries."
+    )
+
+
+@program_rule
+def cuda_backend_not_loaded(program: Program) -> Finding | None:
+    core = next(iter(program.map.named(r"(lib)?torch_cpu\.(so|dll)")), None)
+    wants_it = program.map.named(_CUDA_BACKEND) or any("torch_cuda" in one.name for one in program.map.missing)
+    if core is None or wants_it or program.root.kind != "program":
+        return None
+    sdk = program.sdk or program.sdks.named
+    beside = next((path for path in core.path.parent.iterdir() if re.fullmatch(_CUDA_BACKEND, path.name)), None)
+    backend = beside or (sdk.libraries.get("torch_cuda") if sdk and sdk.target == program.root.target else None)
+    if backend is None:
+        return None
+    asks = any(_ASKS_FOR_CUDA.match(symbol.name) for symbol in program.symbols(program.root.path).wanted)
+    return CUDA_LIB_DROPPED.found(
+        f"{program.name} does not load {backend.stem}, so it will find no GPU",
+        [
+            f"the SDK has {backend}",
+            f"{program.name} loads {listed(one.path.name for one in program.torch_files)}",
+            asks and "it asks torch about CUDA",
+        ],
+        keep_cuda_linked(sdk, program.advice, is_windows=program.system == "windows"),
+        proven=True,
+        severity="error" if asks else "warning",
+    )
+
+
+def _cpu_only(sdk: Sdk, line: str) -> Finding:
+    return CPU_ONLY_SDK.found(
+        f"The program asks for CUDA, and libtorch {sdk.label} is a CPU build",
+        [line, f"{titled(sdk)} has no torch_cuda"],
+        f"Build on a CUDA release: give torchsmith `--sdk {sdk.version} --device auto`.",
+        proven=True,
+    )
+
+
+@log_rule
+def cuda_is_unavailable(case: Case) -> Finding | None:
+    sign = case.search(
+        "not linked with support for cuda devices",
+        r"without ATen_cuda library",
+        r"Could not run 'aten::(?:empty|_to_copy|copy_)[\w.]*' with arguments from the 'CUDA' backend",
+        r"Torch not compiled with CUDA enabled",
+    )
+    if not sign:
+        return None
+    if finding := shown_by_program(case, CUDA_LIB_DROPPED, cuda_backend_not_loaded):
+        return finding
+    sdk = next(filter(None, (program.sdk for program in case.programs)), case.sdk)
+    if sdk and "cuda" not in sdk.devices:
+        return _cpu_only(sdk, line_of(sign))
+    if any(program.map.named(_CUDA_BACKEND) for program in case.programs):
+        return None
+    if "not compiled" in sign[0]:
+        return CPU_ONLY_SDK.found(
+            "This torch is a CPU build", [line_of(sign)], f"Get one for this GPU: {_FOR_THIS_GPU}.", proven=False
+        )
+    is_windows = sdk.target.system == "windows" if sdk else case.log.mentions(r"\.(dll|exe)\b|\b[A-Z]:\\")
+    fix = keep_cuda_linked(sdk, case.advice, is_windows=is_windows)
+    summary = "The program does not load torch_cuda: the linker dropped it" + (
+        "" if sdk else ", or the SDK is a CPU build"
+    )
+    return CUDA_LIB_DROPPED.found(summary, [line_of(sign)], fix, proven=False)
+
+
+@log_rule
+def anchor_does_not_resolve(case: Case) -> Finding | None:
+    """A forum puts the anchor's last letters in lower case, and the linker minds that."""
+    anchor = next((symbol for symbol in case.undefined if "warp_size" in symbol.name), None)
+    typed_in = case.search(r"[-/]INCLUDE:(\?warp_size\S+)")
+    spelt = anchor.name if anchor and anchor.name.startswith("?") else typed_in[1] if typed_in else USUAL_ANCHOR
+    if not anchor and spelt == USUAL_ANCHOR:
+        wrong = (found[1] for found in case.log.matches(r"[-/]INCLUDE:(\?warp_size\S+)") if found[1] != USUAL_ANCHOR)
+        spelt = next(wrong, USUAL_ANCHOR)
+    is_misspelt = spelt != USUAL_ANCHOR and spelt.lower() == USUAL_ANCHOR.lower()
+    if not anchor and not is_misspelt:
+        return None
+    sdk = case.sdk if case.sdk and case.sdk.target.system == "windows" else None
+    if sdk and "cuda" not in sdk.devices:
+        return _cpu_only(sdk, f"the link asks for {spelt}")
+    exports = index_of(sdk).look_up(spelt).exact if sdk else ()
+    return CUDA_LIB_DROPPED.found(
+        "The symbol that keeps torch_cuda linked "
+        + ("has lost its capitals" if is_misspelt else "is in no library that is linked"),
+        [f"the link asks for {spelt}", *(f"{one.library} exports {one.mangled}" for one in exports[:1])],
+        keep_cuda_linked(sdk, case.advice, is_windows=True),
+        proven=exports,
+        severity="error" if anchor else "warning",
+    )
+
+
+def unfit_for_gpus(sdk: Sdk) -> Finding | None:
+    cuda = cuda_version_of(sdk.device)
+    for gpu in find_gpus() if cuda else ():
+        if cuda and not runs_on(cuda, gpu):
+            return GPU_ARCH_DRIVER.found(
+                f"libtorch {sdk.label} cannot run on this GPU and driver",
+                [
+                    f"the GPU has compute capability {dotted(gpu.capability)}, and the driver is {gpu.driver}",
+                    titled(sdk),
+                ],
+                f"Get the build that fits: {_FOR_THIS_GPU}.",
+                proven=True,
+            )
+    return None
+
+
+@log_rule
+def gpu_cannot_run_it(case: Case) -> Finding | None:
+    kernel = case.search("no kernel image is available", "is not compatible with the current PyTorch")
+    driver = case.search(
+        "driver version is insufficient",
+        "NVIDIA driver on your system is too old",
+        "Found no NVIDIA driver",
+        "driver is a stub library",
+    )
+    if not (sign := kernel or driver) or not (
+        case.is_about_torch or "CUDA error" in line_of(sign) or "NVIDIA driver" in sign[0]
+    ):
+        return None
+    stubs = [
+        one for program in case.programs for one in program.map.named(r"libcuda\.so.*") if "stubs" in one.path.parts
+    ]
+    if stubs:
+        fix = f"Take {typed(stubs[0].path.parent)} out of the program's rpath and out of LD_LIBRARY_PATH."
+        return GPU_ARCH_DRIVER.found(
+            "The toolkit's stub loads in place of the driver", [why_loaded(stubs[0])], fix, proven=True
+        )
+    sdk = next(filter(None, (program.sdk for program in case.programs)), case.sdk)
+    if sdk and (finding := unfit_for_gpus(sdk)):
+        return finding
+    if kernel:
+        fix = (
+            f"Get the build for this GPU: {_FOR_THIS_GPU}. For your own kernels, set TORCH_CUDA_ARCH_LIST."
+            " A Jetson needs NVIDIA's wheel."
+        )
+        return GPU_ARCH_DRIVER.found("There is no code for this GPU", [line_of(sign)], fix, proven=False)
+    has_none = bool(case.programs) and not find_gpus()
+    fix = (
+        "Install NVIDIA's driver, and in a container pass `--gpus all`. Or get the build that this machine can run:"
+        f" {_FOR_THIS_GPU}."
+    )
+    summary = (
+        "This machine has no NVIDIA driver" if has_none else "The NVIDIA driver is absent, or too old for this build"
+    )
+    return GPU_ARCH_DRIVER.found(
+        summary, [line_of(sign), has_none and "nvidia-smi reports no GPU"], fix, proven=has_none
+    )
+
+
+@log_rule
+def host_compiler_refused(case: Case) -> Finding | None:
+    sign = case.search(r"unsupported (GNU|clang|Microsoft Visual Studio) version")
+    if not sign:
+        return None
+    family = {"gnu": "gcc", "clang": "clang"}.get(sign[1].lower(), "msvc")
+    place = case.search(r"host_config\.h")
+    header = case.path_ending_at(place, place.end()) if place else None
+    limits = newest_host_compilers(header.parent.parent) if header else {}
+    if family == "msvc":
+        toolset = f"14.{limits['msvc'] - 1900}" if "msvc" in limits else "14.39"
+        fix = (
+            f"Use an older toolset, as `vcvarsall x64 -vcvars_ver={toolset}` does, or a newer toolkit."
+            " `torchsmith build` picks one."
+        )
+    else:
+        names = [f"g++-{major}" for major in range(limits.get("gcc", 0), 6, -1)]
+        older = next(filter(shutil.which, names), next(iter(names), "g++-N"))
+        use = (
+            case.advice.configure_with(f"CMAKE_CUDA_HOST_COMPILER={older}")
+            if case.log.mentions("cmake")
+            else f"Give nvcc {typed('-ccbin', older)}"
+        )
+        fix = f"{use}{'' if shutil.which(older) else ', after installing it'}."
+    return NVCC_HOST_MISMATCH.found(
+        "The CUDA toolkit does not accept so new a host compiler",
+        [line_of(sign), family in limits and f"{header} accepts {family} up to {limits[family]}"],
+        fix,
+        proven=family in limits,
+    )
+
+
+@log_rule
+def toolkit_of_another_version(case: Case) -> Finding | None:
+    sign = case.search(
+        r"The detected CUDA version \([\d.]+\) mismatches the version that was used to compile PyTorch \((\d+)",
+        r"CUDA_HOME environment variable is not set()",
+    )
+    if not sign:
+        return None
+    major = int(sign[1]) if sign[1] else case.sdk.cuda_major if case.sdk else None
+    toolkit = next((one for one in find_nvidia("cuda", host_target()) if one.nvcc and major in (None, one.major)), None)
+    return NVCC_HOST_MISMATCH.found(
+        f"The build needs a CUDA {major or 'toolkit'}{'.x toolkit' if major else ''}, and does not find it",
+        [line_of(sign), toolkit and f"{toolkit.root} is CUDA {toolkit.version}"],
+        f"Set {typed(f'CUDA_HOME={toolkit.root}')}."
+        if toolkit
+        else "Install that toolkit, and set CUDA_HOME to its folder.",
+        proven=toolkit and case.attempt.command,
+    )

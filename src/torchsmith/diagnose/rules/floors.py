@@ -1,0 +1,148 @@
+"""A glibc or a libstdc++ that is older than the code needs."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+from torchsmith.binary.library import read_binary
+from torchsmith.binary.loader.linux import system_folders
+from torchsmith.binary.model import Binary
+from torchsmith.binary.versions import newest_tag, numbers_of, unmet_versions
+from torchsmith.diagnose.advice import typed
+from torchsmith.diagnose.case import Case
+from torchsmith.diagnose.finding import Finding, Kind, listed
+from torchsmith.diagnose.log.text import line_of
+from torchsmith.diagnose.program import Program, why_loaded
+from torchsmith.diagnose.registry import loader_log_rule, log_rule, program_rule
+from torchsmith.diagnose.sdks import TORCH_LIBRARY, KnownSdks, titled
+from torchsmith.system.errors import DamagedFileError
+
+_CONSEQUENCES = ("symbol-missing", "sdk-deps-missing", "torch-version-skew")
+GLIBC_FLOOR = Kind(
+    "glibc-floor",
+    sign="``version `GLIBC_2.34' not found``, or undefined `powf@GLIBC_2.27`",
+    cause="The program or the SDK needs a newer glibc than the machine, the board or the compiler's sysroot has.",
+    proof="The versions that each loaded file needs, against those that this libc and libm define.",
+    explains=_CONSEQUENCES,
+)
+LIBSTDCXX_OLD = Kind(
+    "libstdcxx-old",
+    sign="``version `GLIBCXX_3.4.30' not found``, or `CXXABI_1.3.15` on an undefined symbol",
+    cause="An older libstdc++ is chosen than the one that the code was built for, often conda's against the system's.",
+    proof="Which libstdc++ is chosen and why, what it defines, and whether a newer copy is on the machine.",
+    explains=_CONSEQUENCES,
+)
+
+_CXX_TAGS = ("GLIBCXX_", "CXXABI_")
+_NEVER_REPLACE = "Do not replace the system's glibc."
+
+
+@program_rule
+def glibc_too_old(program: Program) -> Finding | None:
+    if not (short := [one for one in unmet_versions(program.map) if one[2].startswith("GLIBC_")]):
+        return None
+    importer, provider, tag = max(short, key=lambda one: numbers_of(one[2]))
+    has = newest_tag((one for file in program.map.files for one in file.binary.versions_defined), "GLIBC_")
+    symbols = [one.name for one in program.symbols(importer.path).wanted if one.version == tag]
+    if any(TORCH_LIBRARY.fullmatch(one.path.name) for one, _, _ in short):
+        fix = (
+            "Use a system with a newer glibc, or an older libtorch: wheels up to 2.5 need glibc 2.17, later ones 2.28."
+        )
+    else:
+        fix = f"Build {importer.path.name} for that glibc: give torchsmith `--glibc {has.removeprefix('GLIBC_')}`."
+    return GLIBC_FLOOR.found(
+        f"{listed(one.path.name for one, _, _ in short)} needs {tag}, and the system has {has}",
+        [f"{importer.path} needs {tag}" + (f" for {listed(symbols)}" if symbols else ""), why_loaded(provider)],
+        f"{fix} {_NEVER_REPLACE}",
+        proven=True,
+    )
+
+
+def _copy_that_defines(tag: str, like: Binary, sdks: KnownSdks, more: Iterable[Path]) -> Path | None:
+    folders = [*more, *(sdk.library_dir for sdk in sdks.for_target(like.target)), *system_folders(like, Path("/"))]
+    folders += [Path(prefix, "lib") for prefix in [os.environ.get("CONDA_PREFIX")] if prefix]
+    for path in (folder / "libstdc++.so.6" for folder in folders):
+        try:
+            if (copy := read_binary(path)).target == like.target and tag in copy.versions_defined:
+                return path
+        except (DamagedFileError, OSError):
+            continue
+    return None
+
+
+@program_rule
+def libstdcxx_too_old(program: Program) -> Finding | None:
+    if not (short := [one for one in unmet_versions(program.map) if one[2].startswith(_CXX_TAGS)]):
+        return None
+    importer, provider, tag = max(short, key=lambda one: numbers_of(one[2]))
+    near = [*(place.path.parent for place in provider.hidden), importer.path.parent]
+    newer = _copy_that_defines(tag, importer.binary, program.sdks, near)
+    if newer and provider.reason == "LD_LIBRARY_PATH":
+        fix = f"Take {typed(provider.path.parent)} out of LD_LIBRARY_PATH."
+    elif newer and "PATH of" in provider.reason:
+        fix = f"Delete {provider.path}, or replace it with {typed(newer)}."
+    elif newer:
+        fix = program.advice.link_with(f"-Wl,--disable-new-dtags,-rpath,{newer.parent}") + "."
+    else:
+        fix = f"Build {importer.path.name} with that system's own g++, or ship the newer libstdc++.so.6 beside it."
+    return LIBSTDCXX_OLD.found(
+        f"{importer.path.name} needs {tag}, which the libstdc++ that loads lacks",
+        [
+            f"{why_loaded(provider)}, and ends at"
+            f" {newest_tag(provider.binary.versions_defined, tag.partition('_')[0] + '_')}",
+            newer and f"{newer} has {tag}",
+        ],
+        fix,
+        proven=True,
+    )
+
+
+@loader_log_rule
+def version_not_found(case: Case) -> Finding | None:
+    sign = case.search(r"version [`']((?:GLIBC|GLIBCXX|CXXABI)_[\d.]+)' not found")
+    return _from_text(sign[1], line_of(sign)) if sign and case.is_about_torch else None
+
+
+def _from_text(tag: str, line: str) -> Finding:
+    if tag.startswith(_CXX_TAGS):
+        fix = (
+            "Make the newer libstdc++.so.6 win, with an rpath to its folder."
+            " `torchsmith check PROGRAM` shows where it is."
+        )
+        return LIBSTDCXX_OLD.found(f"The libstdc++ that is chosen lacks {tag}", [line], fix, proven=False)
+    fix = f"Use a newer system or sysroot, or a build made for the older glibc. {_NEVER_REPLACE}"
+    return GLIBC_FLOOR.found(f"The glibc that is used lacks {tag}", [line], fix, proven=False)
+
+
+@log_rule
+def version_undefined_while_linking(case: Case) -> Finding | None:
+    versioned = [one for one in case.undefined if one.version.startswith(("GLIBC_", *_CXX_TAGS))]
+    if not versioned or not case.is_about_torch or case.search("DSO missing from command line"):
+        return None
+    symbol = max(versioned, key=lambda one: numbers_of(one.version))
+    tag, line = symbol.version, f"{symbol.importer or 'a library'} wants {symbol.text}@{symbol.version}"
+    importer = case.existing(symbol.importer)
+    if not importer or not case.sdk or not importer.is_file():
+        return _from_text(tag, line)
+    binary = read_binary(importer)
+    if tag.startswith(_CXX_TAGS):
+        if newer := _copy_that_defines(tag, binary, case.sdks, [importer.parent]):
+            return LIBSTDCXX_OLD.found(
+                f"{importer.name} needs {tag}, which the compiler's libstdc++ lacks",
+                [line, f"{newer} has {tag}"],
+                case.advice.link_with(newer) + ".",
+                proven=True,
+            )
+        return _from_text(tag, line)
+    sysroot = next(iter(case.link.values("--sysroot")), None) if case.link else None
+    libcs = [folder / "libc.so.6" for folder in system_folders(binary, case.folder / sysroot)] if sysroot else []
+    libc = next(filter(Path.is_file, libcs), None)
+    has = newest_tag(read_binary(libc).versions_defined, "GLIBC_") if libc else ""
+    needs = newest_tag((one for tags in binary.versions_needed.values() for one in tags), "GLIBC_")
+    return GLIBC_FLOOR.found(
+        f"{titled(case.sdk)} needs {needs}, and the compiler's glibc is older",
+        [line, libc and f"{libc} ends at {has}"],
+        f"Link against a sysroot that is new enough: give torchsmith `--glibc {needs.removeprefix('GLIBC_')}`."
+        " conda's compilers take theirs from the package sysroot_linux-64.",
+        proven=libc,
+    )

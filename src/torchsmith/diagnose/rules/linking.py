@@ -1,0 +1,119 @@
+"""Links that fail for another reason than a symbol of torch's."""
+
+import os
+import re
+from collections.abc import Sequence
+
+from torchsmith.diagnose.advice import typed
+from torchsmith.diagnose.case import Case
+from torchsmith.diagnose.finding import Finding, Kind, listed
+from torchsmith.diagnose.log.calls import file_name
+from torchsmith.diagnose.log.text import line_of
+from torchsmith.diagnose.registry import log_rule
+from torchsmith.diagnose.sdks import TORCH_LIBRARY, titled
+from torchsmith.sdk.companions import is_from_nvidia, missing_libraries, nvidia_requirements
+from torchsmith.sdk.model import Sdk
+
+SDK_DEPS_MISSING = Kind(
+    "sdk-deps-missing",
+    sign="`needed by libtorch_cuda.so, not found`, undefined `cusparse…`, a missing libcudart or libopenblas",
+    cause="The SDK needs libraries that lie in other packages, or in a folder that the linker does not search.",
+    proof="The SDK's own needs, followed through its folders.",
+    explains=("symbol-missing",),
+)
+STATIC_LINK = Kind(
+    "static-link",
+    sign="`attempted static link of dynamic object`, `not linked with support for cpu devices`,"
+    " `Unknown builtin op: aten::mul`",
+    cause="Published SDKs have shared libraries only. From a real static build the linker drops what registers itself.",
+    proof="Whether the SDK has libtorch_cpu.a, and whether the link keeps it whole.",
+    explains=("missing-link-lib", "wrong-platform-sdk"),
+)
+KEEP_WHOLE = (
+    "Link libtorch_cpu.a whole, between `-Wl,--whole-archive` and `-Wl,--no-whole-archive`, or with /WHOLEARCHIVE."
+    " Or link the shared libraries, and ship them with `torchsmith bundle`."
+)
+
+
+def get_companions(sdk: Sdk | None, missing: Sequence[str]) -> str:
+    if sdk is None:
+        return "Get the SDK with `torchsmith sdk install VERSION --device auto`, which brings what it needs."
+    if any(map(is_from_nvidia, missing)) and sdk.layout == "wheel":
+        wanted = nvidia_requirements(sdk, list(missing))
+        return (
+            f"Run {typed('pip', 'install', '--target', sdk.root.parent, *wanted)},"
+            f" or `torchsmith sdk install {sdk.label}`."
+        )
+    return (
+        f"Run `torchsmith sdk install {sdk.label} --target {sdk.target}`, which brings what it needs, and use that SDK."
+    )
+
+
+@log_rule
+def linker_lacks_what_the_sdk_needs(case: Case) -> Finding | None:
+    signs = list(case.log.matches(r"warning: (\S+), needed by (.+?), not found"))
+    names = list(dict.fromkeys(found[1] for found in signs if case.is_about_torch))
+    inner = [
+        one for one in case.undefined if TORCH_LIBRARY.fullmatch(file_name(one.importer)) and not one.while_loading
+    ]
+    is_direct = inner or any(TORCH_LIBRARY.fullmatch(file_name(found[2])) for found in signs)
+    if not is_direct and not (names and case.sdk and any(one.importer for one in case.undefined)):
+        return None
+    sdk = case.sdk
+    evidence = [*(line_of(found) for found in signs[:2]), *(f"{one.importer} wants {one.text}" for one in inner[:1])]
+    has_failed = bool(case.undefined)
+    folders = [
+        folder for folder in (sdk.runtime_dirs if sdk else ()) if any(os.path.exists(folder / name) for name in names)
+    ]
+    if sdk and folders:
+        return SDK_DEPS_MISSING.found(
+            f"The linker does not look where {listed(names)} lies, which libtorch needs",
+            [*evidence, f"it is in {listed(folders)}"],
+            case.advice.link_with(*(f"-Wl,-rpath-link,{folder}" for folder in folders)) + ".",
+            proven=True,
+            severity="error" if has_failed else "warning",
+        )
+    missing = list(missing_libraries(sdk)) if sdk else []
+    if sdk and not missing and not names:
+        return None
+    return SDK_DEPS_MISSING.found(
+        f"libtorch needs {listed(missing or names) or 'a library'}, which does not lie beside it",
+        [*evidence, sdk and missing and f"{titled(sdk)} lacks {listed(missing, 8)}"],
+        get_companions(sdk, missing or names),
+        proven=missing,
+        severity="error" if has_failed else "warning",
+    )
+
+
+@log_rule
+def static_link_of_shared_libraries(case: Case) -> Finding | None:
+    is_static = case.link is not None and "-static" in case.link.words
+    sign = case.search(r"attempted static link of dynamic object .*(?:torch|c10)")
+    sign = sign or (case.search(r"(?:cannot find|unable to find library) -l(?:torch|c10)") if is_static else None)
+    if not sign or (case.sdk and (case.sdk.library_dir / "libtorch_cpu.a").exists()):
+        return None
+    return STATIC_LINK.found(
+        "libtorch is published as shared libraries, which cannot be linked statically",
+        [line_of(sign), case.sdk and f"{titled(case.sdk)} has no libtorch_cpu.a"],
+        "Remove `-static` from the link. For one folder that runs anywhere, use `torchsmith bundle`.",
+        proven=case.sdk,
+    )
+
+
+@log_rule
+def registrations_dropped(case: Case) -> Finding | None:
+    sign = case.search("not linked with support for cpu devices")
+    if not sign:
+        return None
+    program = next(iter(case.programs), None)
+    if program and program.map.named(r"libc10\..*") and not program.map.named(r"libtorch_cpu\..*"):
+        fix = case.advice.link_with("-Wl,--no-as-needed", "-ltorch_cpu") + "."
+        evidence = [line_of(sign), f"{program.name} loads libc10 and not libtorch_cpu"]
+        return STATIC_LINK.found("The linker dropped libtorch_cpu, which registers the CPU", evidence, fix, proven=True)
+    is_static = program and not any(re.search("torch_cpu", one.name) for one in program.map.files)
+    return STATIC_LINK.found(
+        "The static link dropped the objects that register the CPU",
+        [line_of(sign), program and is_static and f"{program.name} loads no libtorch_cpu"],
+        KEEP_WHOLE,
+        proven=is_static,
+    )

@@ -1,0 +1,202 @@
+"""An SDK, a compiler and a processor that do not belong together."""
+
+import re
+from pathlib import Path
+
+from torchsmith.binary.library import read_binary
+from torchsmith.binary.raw import mapped
+from torchsmith.diagnose.advice import typed
+from torchsmith.diagnose.case import Case
+from torchsmith.diagnose.finding import Finding, Kind, counted
+from torchsmith.diagnose.log.text import line_of
+from torchsmith.diagnose.registry import log_rule
+from torchsmith.diagnose.sdks import TORCH_LIBRARY, titled
+from torchsmith.sdk.model import Sdk
+from torchsmith.system.errors import DamagedFileError
+from torchsmith.system.files import read_if_present
+from torchsmith.system.target import Target, host_target, target_of
+
+WRONG_PLATFORM_SDK = Kind(
+    "wrong-platform-sdk",
+    sign="`file in wrong format`, `skipping incompatible`, LNK1112, `missing: TORCH_LIBRARY`",
+    cause="The SDK is for another system, processor or C library than the program.",
+    proof="The format and machine of the SDK's libraries, against the compiler's target or the objects.",
+    explains=(
+        "missing-link-lib",
+        "torch-version-skew",
+        "symbol-not-exported",
+        "cmake-package-defect",
+        "symbol-missing",
+    ),
+)
+UNSUPPORTED_COMPILER = Kind(
+    "unsupported-compiler",
+    sign="Undefined `__imp__ZN…`, `__assert_fail was not declared`, `definition is marked dllimport`",
+    cause="libtorch for Windows has Microsoft's C++ ABI, which MinGW cannot use.",
+    proof="The compiler's name or its symbols, against the mangling of the SDK's exports.",
+    explains=("missing-link-lib", "torch-version-skew", "symbol-not-exported", "cxx11-abi-torch", "wrong-platform-sdk"),
+)
+ARM_ILLEGAL_INSTRUCTION = Kind(
+    "arm-illegal-instruction",
+    sign="`Illegal instruction` or status 132 on a 64-bit ARM board",
+    cause="Some aarch64 releases use the atomics of ARMv8.1, which a Cortex-A53 or A72 lacks.",
+    proof="The processor has no `atomics`, and a loaded file uses them with no test before.",
+)
+
+_ILLEGAL_INSTRUCTION = 132
+_WITHOUT_ATOMICS = r"cortex-a(35|53|57|72|73)"
+# ldadd, ldclr, ldeor, ldset and swp, on 32 or 64 bits. GCC's helpers put `cbz w16` before each.
+_ATOMIC = re.compile(
+    rb"[\xb8\xf8](?<=[\x00-\x03\x10-\x13\x20-\x23\x30-\x33\x80-\x83][\x20-\x3f\x60-\x7f\xa0-\xbf\xe0-\xff].)"
+)
+_FEWEST_TO_BE_SURE = 8
+
+
+def other_sdk_for(target: Target, unfit: Sdk | None, case: Case) -> str:
+    if target.arch in ("x86", "armv7"):
+        return "Build for 64 bits: libtorch has no 32-bit release. In Visual Studio, choose the platform x64."
+    version = unfit.version if unfit else "latest"
+    here = next((sdk for sdk in case.sdks.for_target(target) if sdk.version == version), None)
+    if here:
+        return f"Use {typed(here.root)} in its place, which is the same release for {target}."
+    return f"Run `torchsmith sdk install {version} --target {target}`, and use the folder that it prints."
+
+
+def _wanted_target(case: Case) -> tuple[Target, str] | None:
+    """What the failed build is for, and how that is known."""
+    link = case.link
+    for path in [link.path_of(word) for word in link.words if word.endswith((".o", ".obj"))][:1] if link else []:
+        try:
+            return read_binary(path).target, str(path)
+        except (DamagedFileError, OSError):
+            break
+    if link and (machine := next(iter(link.values("/MACHINE:", "-MACHINE:")), None)):
+        return target_of("windows", machine), f"/MACHINE:{machine}"
+    compiler = link.tool if link else case.cache.values.get("CMAKE_CXX_COMPILER") if case.cache else None
+    if not compiler or (link and link.speaks_msvc):
+        return None
+    flags = " ".join(word for word in link.words if word.startswith("--target")) if link else ""
+    if triple := re.search(r"(aarch64|x86_64|arm|i686)\w*-(?:\w+-)?linux", f"{flags} {Path(compiler).name}"):
+        return target_of("linux", {"arm": "armv7", "i686": "x86"}.get(triple[1], triple[1])), compiler
+    if link and "-m32" in link.words:
+        return target_of("linux", "x86"), "-m32"
+    is_cross = (
+        flags
+        or re.search(r"mingw|clang-cl|\.exe", compiler)
+        or (case.cache and "CMAKE_SYSTEM_NAME" in case.cache.values)
+    )
+    return None if is_cross else (host_target(), compiler)
+
+
+@log_rule
+def sdk_for_another_platform(case: Case) -> Finding | None:
+    named = r"\S*(?:torch|c10)"
+    telling = case.search(
+        r"(?:torch|c10)\w*\.\w+: (?:error adding symbols: file in wrong format|file (?:format )?not recognized)",
+        rf"skipping incompatible .*{named}",
+        r"(?:torch|c10)\w*\.so is incompatible with",
+        rf"ignoring file .*{named}.*(?:arch|unknown-unsupported)",
+        rf"Error relocating .*{named}.*: __\w+: symbol not found",
+        r"ld-linux-x86-64\.so\.2: No such file.*needed by .*(?:torch|c10)",
+        r"missing: TORCH_LIBRARY",
+    ) or (case.search(r"LNK(?:1112|4272)\b", r"machine type \w+ conflicts with") if case.is_about_torch else None)
+    sign = telling or case.search(r"(?:cannot find|unable to find library|library not found:?) (?:-l)?(?:torch|c10)")
+    if not sign and not any(symbol.is_torchs for symbol in case.undefined):
+        return None
+    sdk, wanted = case.sdk, _wanted_target(case)
+    if sdk and wanted and sdk.target != wanted[0]:
+        return WRONG_PLATFORM_SDK.found(
+            f"The SDK is for {sdk.target}, and the build is for {wanted[0]}",
+            [sign and line_of(sign), f"{titled(sdk)} is for {sdk.target}", f"{wanted[1]} is for {wanted[0]}"],
+            other_sdk_for(wanted[0], sdk, case),
+            proven=True,
+        )
+    if not telling or (sdk and wanted):
+        return None
+    if re.search("relocating|ld-linux", telling[0]):
+        fix = "libtorch needs glibc, and this system has musl. Use an image based on Debian or Ubuntu, not Alpine."
+    elif re.search(r"(?i)\bx86\b(?!-)", line_of(telling)):
+        fix = other_sdk_for(target_of("windows", "x86"), sdk, case)
+    else:
+        fix = "Run `torchsmith sdk install latest` on that machine, or add --target, and use the folder that it prints."
+    return WRONG_PLATFORM_SDK.found(
+        "The SDK is for another platform than the build", [line_of(telling)], fix, proven=False
+    )
+
+
+@log_rule
+def mingw_on_msvc_libraries(case: Case) -> Finding | None:
+    sign = case.search(r"__imp__ZNK?(?:2at|3c10|5torch)\w+")
+    if not sign and case.is_about_torch:
+        sign = case.search(
+            r"__assert_fail' was not declared",
+            r"definition is marked dllimport",
+            r"""(?:no such file or directory: '|error: )/(?:EHsc|bigobj)\b""",
+        )
+    mingw = next((call.tool for call in case.calls if re.search("mingw|msys|cygwin", call.tool, re.IGNORECASE)), None)
+    if not sign and not (mingw and any(symbol.is_torchs for symbol in case.undefined)):
+        return None
+    sdk = case.sdk if case.sdk and case.sdk.target.system == "windows" else None
+    if case.sdk and not sdk and sign and "__assert_fail" in sign[0]:
+        return None
+    return UNSUPPORTED_COMPILER.found(
+        "libtorch for Windows needs cl or clang-cl, and this build uses a compiler of GCC's kind",
+        [sign and line_of(sign), mingw and f"{mingw} is MinGW", sdk and f"{titled(sdk)} exports Microsoft's names"],
+        "Compile with `cl` or `clang-cl`, which `torchsmith build` finds by itself. In an editor, choose the Visual"
+        " Studio toolchain.",
+        proven=sdk,
+    )
+
+
+def unguarded_atomics(path: Path) -> int:
+    """Counts up to a few. An instruction after a branch may be there for the processors that have it."""
+    from torchsmith.binary.elf import Elf
+
+    count = 0
+    with mapped(path) as data:
+        for start, end in Elf(data).code():
+            for found in _ATOMIC.finditer(data, start, end):
+                at = found.start() - 3
+                is_guarded = data[at - 1] == 0x34 and data[at - 4] & 0x1F == 16
+                count += at % 4 == 0 and not is_guarded
+                if count == _FEWEST_TO_BE_SURE:
+                    return count
+    return count
+
+
+@log_rule
+def atomics_on_an_older_core(case: Case) -> Finding | None:
+    sign = case.search("illegal instruction", "SIGILL")
+    if not sign and not case.has_status(_ILLEGAL_INSTRUCTION):
+        return None
+    programs = [one for one in case.programs if one.uses_torch and one.root.target == Target("linux", "aarch64")]
+    if not programs and not (case.is_about_torch and case.log.mentions(r"ldadd|aarch64|raspberry|cortex-a|zynq")):
+        return None
+    emulated = case.option("-cpu") or ""
+    features = re.search(r"^Features.*", read_if_present(Path("/proc/cpuinfo")), re.MULTILINE)
+    lacks = re.match(_WITHOUT_ATOMICS, emulated) if emulated else features and "atomics" not in features[0]
+    files = [
+        one
+        for program in programs
+        for one in program.map.files
+        if not one.reason or TORCH_LIBRARY.fullmatch(one.path.name)
+    ]
+    culprit = next(
+        (one for one in files if unguarded_atomics(one.path) >= (_FEWEST_TO_BE_SURE if one.reason else 1)), None
+    )
+    if programs and not (lacks and culprit):
+        return None
+    is_own = culprit and not culprit.reason
+    return ARM_ILLEGAL_INSTRUCTION.found(
+        f"{culprit.path.name if culprit else 'This libtorch'} uses ARMv8.1's atomics, which the processor lacks",
+        [
+            sign and line_of(sign),
+            lacks and f"{emulated or 'this processor'} has no atomics",
+            culprit
+            and f"{culprit.path} has them unguarded, in {counted(unguarded_atomics(culprit.path), 'place')} or more",
+        ],
+        case.advice.compile_with("-march=armv8-a") + "."
+        if is_own
+        else "Use a release that runs there: `torchsmith sdk install 2.9.1 --target linux-aarch64`.",
+        proven=culprit,
+    )

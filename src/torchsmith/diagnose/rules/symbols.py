@@ -1,0 +1,300 @@
+"""One message, several causes: an undefined symbol. The exports of the libraries decide between them."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from torchsmith.binary import names
+from torchsmith.binary.index import Answer, SymbolIndex
+from torchsmith.binary.library import read_binary
+from torchsmith.binary.loader.linux import system_folders
+from torchsmith.diagnose.advice import Advice
+from torchsmith.diagnose.case import Case
+from torchsmith.diagnose.finding import Finding, Kind, counted, listed
+from torchsmith.diagnose.log.calls import ToolCall, file_name, library_name
+from torchsmith.diagnose.log.undefined import Undefined
+from torchsmith.diagnose.registry import loader_log_rule, log_rule
+from torchsmith.diagnose.sdks import TORCH_LIBRARY, index_of, titled
+from torchsmith.sdk.model import Sdk
+from torchsmith.sdk.spec import DEFAULT_RELEASE
+
+MISSING_LINK_LIB = Kind(
+    "missing-link-lib",
+    sign="Undefined `at::`, `c10::` or `torch::` symbols, LNK2019, `DSO missing from command line`,"
+    " `cannot find -ltorch`",
+    cause="torch itself is nearly empty. The code is in torch_cpu and c10, which must come after the objects.",
+    proof="A library of the SDK exports the very symbol, and the link command lacks it or has it too early.",
+)
+CXX11_ABI_TORCH = Kind(
+    "cxx11-abi-torch",
+    sign="Undefined torch symbols, all with a string in them",
+    cause="The code and the SDK were compiled with different `_GLIBCXX_USE_CXX11_ABI`,"
+    " or different standard libraries.",
+    proof="The SDK exports the symbol's twin in the other string ABI.",
+    explains=("torch-version-skew", "symbol-not-exported"),
+)
+CXX11_ABI_THIRD_PARTY = Kind(
+    "cxx11-abi-third-party",
+    sign="Undefined `cv::imread(std::string const&, int)`, or the like from another library",
+    cause="An old-ABI SDK puts its define on the whole target, and the system's libraries have the new ABI.",
+    proof="A linked library exports the symbol's twin in the new ABI.",
+)
+TORCH_VERSION_SKEW = Kind(
+    "torch-version-skew",
+    sign="Undefined torch symbols with no twin, or `is not a member of 'torch'`",
+    cause="libtorch's C++ interface changes with each release, and the code was made for another.",
+    proof="The SDK exports the symbol in neither ABI, or has only other overloads of it.",
+)
+SYMBOL_NOT_EXPORTED = Kind(
+    "symbol-not-exported",
+    sign="One or two undefined torch symbols, such as `data_ptr<long long>`, in a link that is otherwise right",
+    cause="The headers declare more than the libraries export, and some templates exist for a few types only.",
+    proof="Headers and libraries are of one SDK, which does not export the symbol.",
+)
+
+Judged = Sequence[tuple[Undefined, Answer]]
+_ABI_MACRO = "_GLIBCXX_USE_CXX11_ABI"
+_OFTEN_BESIDE_TORCH = re.compile(r"(cv|yaml|testing|google|boost)::")
+_SHOWN = 2
+
+
+def _undefined(count: int) -> str:
+    return counted(count, "undefined symbol")
+
+
+def _is(count: int) -> str:
+    return "is" if count == 1 else "are"
+
+
+def abi_mismatch(symbols: Sequence[Undefined], twins: Judged, sdk: Sdk | None, advice: Advice) -> Finding:
+    """`twins` may be empty, where only the names are known."""
+    abi = names.string_abi(symbols[0].text) or "old"
+    prebuilt = next((file_name(one.importer) for one in symbols if one.importer), None)
+    if abi == "libc++":
+        fix = f"{advice.compile_with('-stdlib=libstdc++')}, and link with it too."
+    elif prebuilt:
+        fix = (
+            f"Build {prebuilt} again with `-D{_ABI_MACRO}={int(abi == 'old')}`,"
+            " or use the libtorch that it was built for."
+        )
+    elif abi == "old":
+        fix = f"{advice.define(f'{_ABI_MACRO}=1')}, in place of any other value, and compile every file again."
+    else:
+        fix = f"{advice.define(f'{_ABI_MACRO}=0')}. Or use libtorch 2.7 or later, which has the system's own ABI."
+    own = "libc++" if abi == "libc++" else f"the {abi} string ABI"
+    other = "libstdc++" if abi == "libc++" else f"the {'old' if abi == 'new' else 'new'} one"
+    evidence = [f"{answer.twins[0].library} exports {answer.twins[0].text}" for _, answer in twins[:1]]
+    return CXX11_ABI_TORCH.found(
+        f"{prebuilt or 'The code'} uses {own}, and libtorch{f' {sdk.label}' if sdk else ''} uses {other}",
+        [f"{_undefined(len(symbols))} with a string, such as {symbols[0].text}", *evidence],
+        fix,
+        proven=twins,
+    )
+
+
+def version_skew(judged: Judged, where: str, fix: str, *, proven: bool) -> Finding:
+    symbol, answer = next((pair for pair in judged if pair[1].overloads), judged[0])
+    importer = file_name(symbol.importer) or "The code"
+    return TORCH_VERSION_SKEW.found(
+        f"{importer} was built for another release than {where}",
+        [
+            f"{_undefined(len(judged))}{' in neither string ABI' if proven else ''}, such as {symbol.text}",
+            *(f"{one.library.name} has instead {one.text}" for one in answer.overloads[:_SHOWN]),
+        ],
+        fix,
+        proven=proven,
+    )
+
+
+def _unlinked(judged: Judged, sdk: Sdk, case: Case) -> Finding | None:
+    link = case.link
+    linked = link.libraries if link else []
+    providers: dict[str, list[Undefined]] = {}
+    for symbol, answer in judged:
+        candidates = [library_name(export.library.name) for export in answer.exact]
+        if link and any(
+            name in linked and (link.speaks_msvc or not link.comes_before_inputs(name)) for name in candidates
+        ):
+            continue
+        providers.setdefault(candidates[0], []).append(symbol)
+    if not providers:
+        return None
+    # The linker stops at its first complaint, and next to no program does without c10.
+    needed = [*providers, *(["c10"] if "torch_cpu" in providers and "c10" not in [*linked, *providers] else [])]
+    files = {name: file_name(str(sdk.libraries.get(name, name))) for name in providers}
+    count = sum(map(len, providers.values()))
+    is_early = all(name in linked for name in providers)
+    return MISSING_LINK_LIB.found(
+        f"{_undefined(count)} {_is(count)} in {listed(files.values())}, which {_is(len(files))} "
+        + ("linked before the objects" if is_early else "not linked"),
+        [
+            *(f"{sdk.library_dir / files[name]} exports {symbols[0].text}" for name, symbols in providers.items()),
+            link and f"the link command has {listed(linked, 8) or 'no library'}",
+            "torch" in linked and "torch_cpu" in providers and "torch itself holds next to nothing since release 1.5",
+        ],
+        case.advice.link_torch(needed, sdk, folder_is_known=link is not None and sdk.library_dir in link.library_dirs)
+        + f".{case.advice.shortcut}",
+        proven=True,
+    )
+
+
+def _absent(judged: Judged, sdk: Sdk, case: Case) -> Finding:
+    headers = case.header_sdk or (sdk if case.attempt.by_torchsmith else None)
+    symbol, answer = judged[0]
+    is_compiled_here = not any(one.importer or one.while_loading for one, _ in judged)
+    is_other_instance = all(">(" in one.text and answer.overloads for one, answer in judged)
+    if is_compiled_here and (headers.version == sdk.version if headers else is_other_instance):
+        instances = [found[1] for one in answer.overloads if (found := re.search(r"<(.*?)>\(", one.text))]
+        hint = f"Use one of the types that it exists for: {listed(instances, 12)}." if instances else ""
+        return SYMBOL_NOT_EXPORTED.found(
+            f"libtorch {sdk.label} declares {listed((one.text for one, _ in judged), 2)}, but exports no such symbol",
+            [f"no library of {titled(sdk)} exports it", *(f"there is {one.text}" for one in answer.overloads[:_SHOWN])],
+            hint or "Call the public operator that wraps it, in at:: or torch::.",
+            proven=True,
+        )
+    if headers and headers.version != sdk.version:
+        fix = f"The headers are those of {titled(headers)}. {case.advice.include(sdk.include_dirs)}, in their place."
+    else:
+        what = file_name(symbol.importer) or "every file"
+        fix = (
+            f"Compile {what} again with the headers in `{sdk.include_dirs[0]}`,"
+            " or use the release that it was built for."
+        )
+    return version_skew(judged, titled(sdk), fix, proven=True)
+
+
+def _judged_by_sdk(symbols: Sequence[Undefined], sdk: Sdk, case: Case) -> list[Finding]:
+    index = index_of(sdk)
+    judged = [(symbol, index.look_up(symbol.name)) for symbol in symbols]
+    exported = [(symbol, answer) for symbol, answer in judged if answer.exact and not _is_anchor(symbol)]
+    twins = [(symbol, answer) for symbol, answer in judged if answer.twins and not answer.exact]
+    absent = [(symbol, answer) for symbol, answer in judged if not (answer.exact or answer.twins or _is_anchor(symbol))]
+    findings = [
+        abi_mismatch([symbol for symbol, _ in twins], twins, sdk, case.advice) if twins else None,
+        _absent(absent, sdk, case) if absent else None,
+        _unlinked(exported, sdk, case) if exported else None,
+    ]
+    return list(filter(None, findings))
+
+
+def _is_anchor(symbol: Undefined) -> bool:
+    return "warp_size" in symbol.name
+
+
+def _judged_by_names(symbols: Sequence[Undefined], link: ToolCall | None, advice: Advice) -> Finding | None:
+    symbols = [symbol for symbol in symbols if not _is_anchor(symbol)]
+    if not symbols:
+        return None
+    first, linked = symbols[0], link.libraries if link else []
+    lacking = [name for name in ("torch_cpu", "c10") if link and (name not in linked or link.comes_before_inputs(name))]
+    if re.search("THPVariable|type_caster", first.text):
+        lacking = ["torch_python"]
+    elif not lacking and all(names.string_abi(symbol.text) for symbol in symbols):
+        return abi_mismatch(symbols, [], None, advice)
+    elif first.while_loading or first.importer or (link and not lacking):
+        fix = f"Build {file_name(first.importer) or 'the code'} again against the libtorch that is used now."
+        return version_skew([(symbol, Answer()) for symbol in symbols], "the libtorch in use", fix, proven=False)
+    lacking = lacking or ["torch_cpu", "c10"]
+    torchs = [name for name in linked if name.startswith(("torch", "c10"))]
+    advice = Advice(advice.tool, advice.cmake_target, advice.for_msvc or first.is_from_msvc)
+    files = [f"{name}.lib" if advice.for_msvc else name for name in lacking]
+    return MISSING_LINK_LIB.found(
+        f"{_undefined(len(symbols))} {_is(len(symbols))} in {listed(files)}, which {_is(len(files))} not linked",
+        [
+            f"undefined: {first.text}",
+            link and f"the link command has {listed(torchs) or 'no library of torch'}",
+            "torch" in linked and "torch itself holds next to nothing since release 1.5",
+        ],
+        f"{advice.link_torch(lacking, None, folder_is_known=True)}.{advice.shortcut}",
+        proven=False,
+    )
+
+
+def _judged(case: Case, *, while_loading: bool) -> list[Finding] | Finding | None:
+    symbols = [one for one in case.undefined if one.is_torchs and one.while_loading == while_loading]
+    # What one of torch's own libraries lacks is another rule's business.
+    symbols = [one for one in symbols if not TORCH_LIBRARY.fullmatch(file_name(one.importer))]
+    if not symbols:
+        return None
+    if case.sdk and (case.sdk.target.system == "windows") == any(one.is_from_msvc for one in symbols):
+        return _judged_by_sdk(symbols, case.sdk, case)
+    return _judged_by_names(symbols, case.link, case.advice)
+
+
+@log_rule
+def torch_symbols_while_linking(case: Case) -> list[Finding] | Finding | None:
+    return _judged(case, while_loading=False)
+
+
+@loader_log_rule
+def torch_symbols_while_loading(case: Case) -> list[Finding] | Finding | None:
+    return _judged(case, while_loading=True)
+
+
+@log_rule
+def library_not_found_by_the_linker(case: Case) -> Finding | None:
+    sign = case.search(
+        r"(?:cannot find|unable to find library|library not found for) -l((?:torch|c10)\w*)",
+        r"library (?:not found: |')((?:torch|c10)\w*)",
+        r"""(?:LNK1181|LNK1104|could not open) [^\n'"]*['"]?\b((?:torch|c10)\w*)\.lib""",
+    )
+    if not sign:
+        return None
+    suffix = ".lib" if case.advice.for_msvc else ""
+    fitting = (sdk for sdk in case.sdks.all if (sdk.target.system == "windows") == bool(suffix))
+    sdk = next(fitting, None)
+    if sdk and not any(sdk.library_dir.glob(f"*{sign[1]}.*")):
+        fix = (
+            f"Take {sign[1]} out of the link, or get an SDK that has it:"
+            f" `torchsmith sdk install {sdk.version} --device cuda`."
+        )
+        summary, evidence = f"libtorch {sdk.label} has no library {sign[1]}", f"{sdk.library_dir} lacks it"
+    elif sdk:
+        flags = [f"/LIBPATH:{sdk.library_dir}"] if suffix else [f"-L{sdk.library_dir}", f"-Wl,-rpath,{sdk.library_dir}"]
+        fix = f"{case.advice.link_with(*flags)}.{case.advice.shortcut}"
+        summary, evidence = f"The linker does not look where {sign[1]}{suffix} is", f"it is in {sdk.library_dir}"
+    else:
+        fix = f"Run `torchsmith sdk install {DEFAULT_RELEASE}`, and give the linker its lib folder."
+        summary, evidence = f"The linker does not look where {sign[1]}{suffix} is", ""
+    return MISSING_LINK_LIB.found(summary, [sign[0], evidence], fix, proven=sdk and (case.link or case.sdk))
+
+
+def third_party_mismatch(symbols: Sequence[Undefined], twins: Judged, sdk: Sdk | None) -> Finding:
+    target = f" --target {sdk.target}" if sdk else ""
+    release = "2.9.1" if sdk and sdk.target.arch == "aarch64" else DEFAULT_RELEASE
+    return CXX11_ABI_THIRD_PARTY.found(
+        "libtorch forces the old string ABI on the program,"
+        f" and {twins[0][1].twins[0].library.name if twins else 'another library'}"
+        " has the new one",
+        [
+            f"{_undefined(len(symbols))}, such as {symbols[0].text}",
+            *(f"{answer.twins[0].library} exports {answer.twins[0].text}" for _, answer in twins[:1]),
+            sdk and f"{titled(sdk)} has the old ABI",
+        ],
+        f"Use an SDK with the new ABI, from `torchsmith sdk install {release}{target}`, and drop {_ABI_MACRO}=0."
+        " To change the macro alone would only move the errors to torch.",
+        proven=twins,
+    )
+
+
+def _other_linked_libraries(case: Case) -> list[Path]:
+    if not case.link or not case.sdk:
+        return []
+    system = system_folders(read_binary(case.sdk.libraries["c10"]), Path("/"))
+    return [path for path in case.link.library_files(system) if path.parent != case.sdk.library_dir]
+
+
+@log_rule
+def old_strings_into_another_library(case: Case) -> Finding | None:
+    symbols = [one for one in case.undefined if not one.is_torchs and names.string_abi(one.text) == "old"]
+    is_usual = any(_OFTEN_BESIDE_TORCH.match(names.qualified_name(one.text)) for one in symbols)
+    if not symbols or not (is_usual or case.is_about_torch) or (case.sdk and case.sdk.cxx11_abi is None):
+        return None
+    index = SymbolIndex(_other_linked_libraries(case))
+    twins = [(symbol, answer) for symbol in symbols if (answer := index.look_up(symbol.name)).twins]
+    if case.sdk and case.sdk.cxx11_abi:
+        fix = f"{case.advice.define(f'{_ABI_MACRO}=1')}, in place of any other value, and compile every file again."
+        evidence = [f"{answer.twins[0].library} exports {answer.twins[0].text}" for _, answer in twins[:1]]
+        summary = "The code is compiled with the old string ABI, which neither libtorch nor this library has"
+        return CXX11_ABI_THIRD_PARTY.found(summary, [symbols[0].text, *evidence], fix, proven=True) if twins else None
+    return third_party_mismatch(symbols, twins, case.sdk) if twins or is_usual else None
