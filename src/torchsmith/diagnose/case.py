@@ -29,7 +29,7 @@ _ABOUT_TORCH = (
 _IN_AN_SDK = re.compile(
     r"/include/(?:ATen|c10|torch|caffe2)/|/lib(?:torch\w*|c10\w*)\.(?:so|dylib|a)|/share/cmake/(?:Torch|Caffe2)"
 )
-_LAUNCHER = re.compile(r"(?i)env|wine(64)?|qemu-.*|timeout|nice|time|gdb|lldb|valgrind|\w*sh|cmd(\.exe)?")
+_LAUNCHER = re.compile(r"(?i)env|ld-linux.*|wine(64)?|qemu-.*|timeout|nice|time|gdb|lldb|valgrind|\w*sh|cmd(\.exe)?")
 _BUILD_TOOL_SIGNS: dict[Tool, str] = {
     "cmake": r"CMakeFiles|CMake (Error|Warning)",
     "msbuild": r"\.vcxproj|/TLBID:|/ERRORREPORT:|^-+ (Re)?build",

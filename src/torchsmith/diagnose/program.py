@@ -62,7 +62,9 @@ class Program:
     @cached_property
     def sdk(self) -> Sdk | None:
         """The one whose libraries load, if they lie in one."""
-        return sdk_around(self.torch_files[0].path) if self.torch_files else None
+        path = self.torch_files[0].path if self.torch_files else None
+        # Debian's /lib is a link into /usr.
+        return sdk_around(path.parent.resolve() / path.name) if path else None
 
     def symbols(self, path: Path) -> Symbols:
         return self._tables[path, self.root.target.arch]

@@ -70,7 +70,7 @@ def test_src_python_deps(shell, folder, python_with_torch):
     shell(sys.executable, "-m", "venv", "env")
     shutil.copytree(next(python_with_torch.glob("lib/*/site-packages/torchgen")), folder / "torchgen")
     command = ["env/bin/python", "-m", "torchgen.gen", "--help"]
-    shell(*explained(shell, "src-python-deps", *command).typed())
+    shell(*explained(shell, "src-python-deps", *command, may_trace=True).typed())
     shell(*command)
 
 

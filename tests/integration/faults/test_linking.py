@@ -82,9 +82,8 @@ def test_static_link(shell, folder, cpu_sdk):
 def test_wrong_platform_sdk(shell, folder, cpu_sdk, installed):
     need(ARM_COMPILER)
     write_tree(folder, {"main.cpp": THREADS})
-    found = explained(
-        shell, "wrong-platform-sdk", "g++", "main.cpp", *links(installed("2.13.0", "--target", "macos-arm64"))
-    )
+    for_a_mac = installed("2.13.0", "--target", "macos-arm64") / "lib/libtorch_cpu.dylib"
+    found = explained(shell, "wrong-platform-sdk", "g++", "main.cpp", for_a_mac)
     assert found.typed() == [str(cpu_sdk)]
     shell("g++", "main.cpp", *links(cpu_sdk))
     assert "x86_64" in explained(shell, "wrong-platform-sdk", ARM_COMPILER, "main.cpp", *links(cpu_sdk)).text

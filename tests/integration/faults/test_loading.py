@@ -21,13 +21,14 @@ def as_environment(words):
     return dict(word.split("=", 1) for word in words)
 
 
-def test_so_not_found(shell, folder, cpu_sdk):
-    write_tree(folder, {"main.cpp": THREADS})
-    command = ["g++", "main.cpp", f"-L{cpu_sdk}/lib", "-ltorch_cpu", "-lc10"]
+def test_so_not_found(shell, folder, cuda_sdk):
+    """With c10_cuda, since the loader would find Debian's copy of the other libraries."""
+    source = "namespace c10::cuda { signed char device_count(); }\nint main() { c10::cuda::device_count(); }\n"
+    write_tree(folder, {"main.cpp": source})
+    command = ["g++", "-std=c++17", "main.cpp", f"-L{cuda_sdk}/lib", "-lc10_cuda"]
     shell(*command)
-    found = explained(shell, "so-not-found", "./a.out", options=("--sdk", cpu_sdk), env={"LD_LIBRARY_PATH": cpu_sdk})
-    assert f"{cpu_sdk} (LD_LIBRARY_PATH)" in found.text
-    shell.torchsmith("explain", "--", "./a.out", status=127)
+    found = explained(shell, "so-not-found", "./a.out", env={"LD_LIBRARY_PATH": cuda_sdk})
+    assert f"{cuda_sdk} (LD_LIBRARY_PATH)" in found.text
     shell(*command, *found.typed())
     shell("./a.out")
 
@@ -139,15 +140,21 @@ def test_a_truncated_library_is_named(shell, folder, cpu_sdk):
     shell("./a.out")
 
 
-def test_arm_illegal_instruction(shell, folder, installed):
-    need("aarch64-linux-gnu-g++", "qemu-aarch64")
+def test_arm_illegal_instruction(cross_shell, folder, installed):
+    shell = cross_shell
     write_tree(folder, {"main.cpp": THREADS})
+    build = ["build", "main.cpp", "--target", "linux-aarch64", "-o", "main", "--sdk"]
+    shell.torchsmith(*build, installed("2.6.0", "--target", "linux-aarch64"))
+    command = ["qemu-aarch64", "-L", "/usr/aarch64-linux-gnu", "-cpu", "cortex-a72", "./main"]
+    shell.torchsmith(*build, shell(*explained(shell, "arm-illegal-instruction", *command).typed()).stdout.strip())
+    shell(*command)
 
-    def build_on(sdk):
-        flags = shell.json("flags", "--sdk", sdk, "--compiler", "aarch64-linux-gnu-g++", "--target", "linux-aarch64")
-        shell("aarch64-linux-gnu-g++", "main.cpp", *flags["libs"])
 
-    build_on(installed("2.6.0", "--target", "linux-aarch64"))
-    command = ["qemu-aarch64", "-L", "/usr/aarch64-linux-gnu", "-cpu", "cortex-a72", "./a.out"]
-    build_on(shell(*explained(shell, "arm-illegal-instruction", *command).typed()).stdout.strip())
+def test_glibc_floor(cross_shell, folder, old_system):
+    shell = cross_shell
+    write_tree(folder, {"main.cpp": THREADS})
+    build = ["build", "main.cpp", "--target", "linux-aarch64", "--sdk", "2.9.1", "-o", "main"]
+    shell.torchsmith(*build)
+    command = ["qemu-aarch64", "-L", old_system, "./main"]
+    shell.torchsmith(*build, *explained(shell, "glibc-floor", *command).typed())
     shell(*command)

@@ -19,7 +19,7 @@ import torch
 library = torch.library.Library("shapes", "DEF")
 library.define("twice(Tensor x) -> Tensor")
 class Plain(torch.nn.Module):
-    def forward(self, x): return torch.relu(x) + torch.ones(2, 2, device=x.device)
+    def forward(self, x): return x + torch.ones(2, 2, device=x.device)
 class Custom(torch.nn.Module):
     def forward(self, x): return torch.ops.shapes.twice(x)
 class Recent(torch.nn.Module):

@@ -79,6 +79,8 @@ def windows_python(once, shared, conda_create):
         packages = folder / "Lib/site-packages"
         shared("python", "-m", "pip", "install", "--no-compile", *FOR_WINDOWS, f"--target={packages}", *wanted)
         write_tree(folder, {"Scripts/ninja.exe": (packages / "bin/ninja.exe").read_bytes()})
+        # The source is on PYTHONPATH, and only its record is installed.
+        write_tree(packages, {"torchsmith.dist-info/METADATA": f"Name: torchsmith\nVersion: {project['version']}\n"})
 
     return once("windows-python", fill)
 

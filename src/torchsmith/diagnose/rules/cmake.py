@@ -132,7 +132,7 @@ def package_names_what_is_not_there(case: Case) -> Finding | None:
 
 @log_rule
 def warning_about_kineto(case: Case) -> Finding | None:
-    if not (sign := case.search("kineto_LIBRARY-NOTFOUND")):
+    if not (sign := case.search("kineto_LIBRARY-NOTFOUND", "library kineto not found")):
         return None
     culprit = _package_file_with(case.sdk, "kineto")
     return CMAKE_PACKAGE_DEFECT.found(

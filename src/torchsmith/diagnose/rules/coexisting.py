@@ -1,6 +1,8 @@
 """Libraries that each work alone, and go wrong in one process."""
 
+import os
 import re
+from pathlib import Path
 
 from torchsmith.binary.loader.by_name import short_name
 from torchsmith.binary.loader.model import Loaded
@@ -42,6 +44,12 @@ _ASAN = r"libasan\.so.*|libclang_rt\.asan.*"
 # What glibc keeps for libraries that are opened late.
 _TLS_RESERVE = 1664
 _CRASHES = (139, 134)
+
+
+def _preload(library: Path | str) -> str:
+    """The loader takes a space for the end of a path, which a relative one may avoid."""
+    has_space = " " in str(library) and os.path.exists(library)
+    return typed(f"LD_PRELOAD={f'./{os.path.relpath(library)}' if has_space else library}")
 
 
 def _importer(one: Loaded) -> str:
@@ -155,10 +163,7 @@ def sanitizer_not_first(program: Program) -> Finding | None:
         summary, fix = f"{program.name} loads two sanitizer runtimes", "Build all of it with one compiler."
     else:
         summary = f"{_importer(runtimes[0])} is built with AddressSanitizer, whose runtime must load before all else"
-        fix = (
-            f"Start the program with {typed(f'LD_PRELOAD={runtimes[0].path}')} in front,"
-            " or link it with -fsanitize=address."
-        )
+        fix = f"Start the program with {_preload(runtimes[0].path)} in front, or link it with -fsanitize=address."
     evidence = [f"{_importer(one)} brings {one.path}" for one in runtimes]
     return SRC_ASAN.found(
         summary, evidence, fix, proven=True, severity="error" if program.root.kind == "program" else "note"
@@ -197,7 +202,7 @@ def unfit_for_late_opening(program: Program) -> list[Finding]:
                 f"{one.path.name} has {one.binary.static_tls_bytes} bytes of thread-local data,"
                 " too many to be opened late"
             )
-            fix = f"Start the program with {typed(f'LD_PRELOAD={one.path}')} in front, or link it to the program."
+            fix = f"Start the program with {_preload(one.path)} in front, or link it to the program."
         else:
             continue
         findings.append(DLOPEN_REFUSED.found(summary, [why_loaded(one)], fix, proven=True, severity="warning"))
@@ -214,7 +219,7 @@ def late_opening_refused(case: Case) -> Finding | None:
     path = case.path_ending_at(sign, sign.start())
     name = path or (sign.string[: sign.start()].split() or ["LIBRARY"])[-1]
     if "TLS" in sign[0]:
-        fix = f"Start the program with {typed(f'LD_PRELOAD={name}')} in front, or link it to the program."
+        fix = f"Start the program with {_preload(name)} in front, or link it to the program."
     else:
         fix = f"Run {typed('patchelf', '--clear-execstack', name)}, or get a newer build of it."
     has_tls = any(program.root.path == path and program.root.static_tls_bytes for program in case.programs)

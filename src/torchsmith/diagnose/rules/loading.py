@@ -52,7 +52,7 @@ LIB_SHADOWING = Kind(
     sign="An undefined symbol inside a library of torch's or NVIDIA's",
     cause="Libraries of two installations meet in one process, mostly through LD_LIBRARY_PATH.",
     proof="The search is followed again without that variable, and then nothing is undefined.",
-    explains=("torch-version-skew", "cxx11-abi-torch", "symbol-missing", "libstdcxx-old"),
+    explains=("torch-version-skew", "cxx11-abi-torch", "symbol-missing"),
 )
 SYMBOL_MISSING = Kind(
     "symbol-missing",
@@ -244,7 +244,7 @@ def _mixed_installations(program: Program, broken: Sequence[Unresolved]) -> Find
     culprit = program.map.providers.get((importer.path, symbol.library)) or next(iter(strangers), None)
     if symbol.name.startswith("iJIT_"):
         fix = "Use an MKL that still has it: `conda install mkl=2024.0`."
-    elif culprit is None:
+    elif culprit is None or not (culprit in program.torch_files or is_from_nvidia(culprit.name)):
         return None
     elif program.system == "windows":
         fix = f"Delete {typed(culprit.path)}, and copy all the DLLs again from one SDK."

@@ -186,7 +186,9 @@ def tree_is_stale(case: Case) -> Finding | None:
     cache = case.cache
     if sign:
         drift = drift_of(cache) if cache else []
-        return stale_tree(cache, [line_of(sign), *drift], proven=drift)
+        # CMake writes its cache anew as it fails, so the drift itself may be gone.
+        is_this_cache = cache and cache.path.as_posix().lower() in case.log.folded
+        return stale_tree(cache, [line_of(sign), *drift], proven=drift or is_this_cache)
     in_generated = case.search(r"build[\w.-]*/(?:aten/src/ATen|caffe2)/\S+:\d+:\d+: (?:fatal )?error")
     head = cache.source / ".git" / "logs" / "HEAD" if cache and cache.source else None
     if (

@@ -144,7 +144,9 @@ def _absent(judged: Judged, sdk: Sdk, case: Case) -> Finding:
     is_compiled_here = not any(one.importer or one.while_loading for one, _ in judged)
     is_other_instance = all(">(" in one.text and answer.overloads for one, answer in judged)
     if is_compiled_here and (headers.version == sdk.version if headers else is_other_instance):
-        instances = [found[1] for one in answer.overloads if (found := re.search(r"<(.*?)>\(", one.text))]
+        name = re.escape(names.qualified_name(symbol.text))
+        found = (re.search(rf"(?i){name}<(.*?)>\(", one.text) for one in answer.overloads)
+        instances = sorted((one[1] for one in found if one), key=lambda type_name: "::" in type_name)
         hint = f"Use one of the types that it exists for: {listed(instances, 12)}." if instances else ""
         return SYMBOL_NOT_EXPORTED.found(
             f"libtorch {sdk.label} declares {listed((one.text for one, _ in judged), 2)}, but exports no such symbol",
