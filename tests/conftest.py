@@ -23,3 +23,5 @@ for name in list(os.environ):
         *("NO_COLOR", "CLICOLOR_FORCE", "TORCH_CUDA_ARCH_LIST", "CUDAHOSTCXX", "PYTHONDONTWRITEBYTECODE"),
     }:
         del os.environ[name]
+# A test that needs conda-forge's packages serves them itself. Any other must not reach out for them.
+os.environ["TORCHSMITH_CONDA_MIRROR"] = "file:///no-mirror"

@@ -8,6 +8,8 @@ from pathlib import Path
 import pytest
 from filelock import FileLock
 from support.commands import Shell, need
+from support.parts import download_parts
+from support.server import serving
 
 from torchsmith.sdk.sources import pytorch_index
 from torchsmith.sdk.spec import DEFAULT_RELEASE
@@ -90,6 +92,34 @@ def python_with_torch(once, shared):
             shared(*install, f"--extra-index-url={pytorch_index(nightly=False, device='cpu')}")
 
     return once("python", fill)
+
+
+@pytest.fixture(scope="session")
+def conda_mirror(once, shared):
+    for_boards = [f"{part}-aarch64" for part in ("glibc-2.28", "gcc-runtime", "gcc-headers", "zlib")]
+    for_this = [f"{part}-x86_64" for part in ("glibc-2.28", "gcc-runtime", "zlib", "vc-runtime")]
+    with serving(once("conda-forge", lambda folder: download_parts(shared, folder, *for_boards, *for_this))) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def board_sdk(installed):
+    return installed("2.9.1", "--target", "linux-aarch64")
+
+
+@pytest.fixture
+def cross_shell(shell, conda_mirror, board_sdk):
+    """Can build for a 64-bit ARM board, and emulate one."""
+    need("aarch64-linux-gnu-g++", "qemu-aarch64")
+    shell.environment["TORCHSMITH_CONDA_MIRROR"] = conda_mirror.url
+    return shell
+
+
+@pytest.fixture
+def old_system(cross_shell):
+    """A board's files with glibc 2.28, and nothing else: not even a libstdc++."""
+    flags = cross_shell.json("flags", "--target", "zynqmp")["cflags"]
+    return Path(next(flag for flag in flags if flag.startswith("--sysroot=")).partition("=")[2])
 
 
 @pytest.fixture

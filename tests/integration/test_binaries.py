@@ -109,7 +109,7 @@ def test_the_loader_model_agrees_with_ld_so(shell, folder):
                 shell("patchelf", *dice.choice([[], ["--force-rpath"]]), "--set-rpath", path, place / name)
         variables = {"LD_LIBRARY_PATH": ":".join(str(root / one) for one in dice.sample(FOLDERS, dice.randint(0, 2)))}
         traced = shell(root / "bin/main", env={**variables, "LD_TRACE_LOADED_OBJECTS": 1}).stdout
-        real = {name: path for name, path in re.findall(r"(\S+) => (.+?)(?: \(0x|$)", traced, re.MULTILINE)}
+        real = dict(re.findall(r"(\S+) => (.+?)(?: \(0x|$)", traced, re.MULTILINE))
         binary = read_binary(root / "bin/main")
         loads = load_map(binary, surroundings_here(binary.target, variables))
         model = {one.name: one.path.resolve() for one in loads.files[2:]} | {one.name: None for one in loads.missing}
@@ -118,8 +118,8 @@ def test_the_loader_model_agrees_with_ld_so(shell, folder):
     assert outcomes == {"RPATH", "RUNPATH", "LD_LIBRARY_PATH", "ld.so.cache", "missing"}
 
 
-def errors_in(shell, *paths):
-    findings = shell.json("check", *paths, status=None)["findings"]
+def errors_in(shell, *paths, **how):
+    findings = shell.json("check", *paths, status=None, **how)["findings"]
     return [one for one in findings if one["severity"] == "error"]
 
 

@@ -51,7 +51,10 @@ def test_a_failed_project_and_a_failed_test_are_explained(shell, folder):
 
 
 def test_run_leaves_the_programs_environment_as_it_was(shell, folder):
-    source = "#include <iostream>\nextern char** environ;\nint main() { for (auto e = environ; *e; ++e) std::cout << *e << '\\n'; }\n"
+    source = (
+        "#include <iostream>\nextern char** environ;\nint main() { for (auto e = environ;"
+        " *e; ++e) std::cout << *e << '\\n'; }\n"
+    )
     write_tree(folder, {"main.cpp": source})
     variables = {"LD_LIBRARY_PATH": "/a b"}
     seen = shell.torchsmith("run", "main.cpp", env=variables).stdout.splitlines()

@@ -9,8 +9,10 @@ import msgspec
 from torchsmith.app.cmake.file_api import Targets, choose_program, read_targets
 from torchsmith.app.cmake.project import build_project, configure, own_outputs, plan_project
 from torchsmith.app.cmake.source_tree import check_is_cmake_project, sdk_named_by
+from torchsmith.app.floor import check_floor
 from torchsmith.app.loose import program as loose
 from torchsmith.app.runner import BuildPlan
+from torchsmith.app.running import runner_for
 from torchsmith.app.setup import BuildOptions, Setup, set_up
 from torchsmith.system.errors import BuildFailedError, UsageError
 from torchsmith.system.files import absolute, digest
@@ -109,9 +111,11 @@ def _failing_in(build_folder: Path, setup: Setup) -> Iterator[None]:
 def _for_target(
     setup: Setup, libraries: Sequence[Path], programs: Sequence[Path], dll_folders: Sequence[Path], reporter: Reporter
 ) -> Iterator[None]:
-    """What must come before and after a build. Only Windows needs anything."""
+    """What must come before and after a build. A native Linux or macOS build needs nothing."""
     if setup.recipe.target.system != "windows":
         yield
+        if (system := setup.toolchain.system) and system.glibc:
+            check_floor(programs, system.glibc)
         return
     from torchsmith.app import windows
 
@@ -128,7 +132,8 @@ def test(folder: Path, options: BuildOptions, reporter: Reporter, *, output: Pat
 
     built = _build_project(absolute(folder), options, reporter, output, None, only_one=False)
     if not options.sdk.policy.dry_run:
-        commands = plan_tests(built.plan.folder, list(built.programs.values()), pattern)
+        runner = runner_for(built.setup, options) if built.setup.recipe.target.system == "linux" else ()
+        commands = plan_tests(built.plan.folder, list(built.programs.values()), pattern, runner)
         with _failing_in(built.plan.folder, built.setup):
             run_tests(commands)
     return built

@@ -21,8 +21,9 @@ def install(request: SdkRequest, sha256: str | None, reporter: Reporter) -> Sdk:
     """Without a SPEC it installs the project's choice, and keeps the lock file, or else the default release."""
     project = find_project(Path())
     target = request.target or host_target()
-    own = (project.settings if project else Settings()).for_target(str(target))
-    if request.locked or (own.sdk and not request.sdk):
+    settings = project.settings if project else Settings()
+    own = settings.for_target(request.section_in(settings))
+    if request.locked or ((own.sdk or request.board) and not request.sdk):
         if sha256:
             raise UsageError("the project's SDK takes its hash from torchsmith.lock", "Leave out --sha256.")
         return choose_sdk(request, project, reporter).sdk

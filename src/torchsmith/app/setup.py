@@ -8,17 +8,23 @@ from pathlib import Path
 import msgspec
 
 from torchsmith.app.cmake.source_tree import sdk_named_by
+from torchsmith.app.floor import completed_for
 from torchsmith.project.choice import SdkRequest, choose_sdk
 from torchsmith.project.settings import SETTINGS_FILE, Settings, find_project
 from torchsmith.recipe.model import Recipe, make_recipe
 from torchsmith.sdk.gpu import find_gpus
 from torchsmith.sdk.model import Sdk
 from torchsmith.sdk.nvidia import NvidiaLibrary, require_nvidia
-from torchsmith.system.errors import TorchsmithError
+from torchsmith.system.errors import TorchsmithError, UsageError
+from torchsmith.system.files import absolute
 from torchsmith.system.report import Reporter
-from torchsmith.system.target import host_target, parse_target
+from torchsmith.system.target import Target, host_target, parse_target
+from torchsmith.toolchain.boards import Board, parse_glibc
 from torchsmith.toolchain.choice import Toolchain, choose_toolchain
+from torchsmith.toolchain.cross import SystemWish, choose_cross_toolchain
 from torchsmith.toolchain.cuda import CudaToolchain, choose_architectures, choose_host_compiler, newest_host_compilers
+from torchsmith.toolchain.parts import Parts
+from torchsmith.toolchain.system import TargetSystem
 
 
 class BuildOptions(msgspec.Struct, frozen=True):
@@ -36,6 +42,32 @@ class BuildOptions(msgspec.Struct, frozen=True):
     """Further flags for the compiler, such as -Wall or -fopenmp."""
     stock_package: bool = False
     jobs: int | None = None
+    glibc: str | None = None
+    sysroot: Path | None = None
+    remote: str | None = None
+    """The machine that programs are run on, as ssh names it."""
+    includes: tuple[Path, ...] = ()
+    """Files that go along with a program."""
+
+    @property
+    def system_wish(self) -> SystemWish:
+        board = self.sdk.board or Board()
+        sysroot = self.sysroot or (board.sysroot if not self.glibc else None)
+        wish = SystemWish(
+            self.sdk.target or host_target(),
+            board.cpu_flags,
+            parse_glibc(self.glibc or (None if sysroot else board.glibc)),
+            absolute(sysroot) if sysroot else None,
+        )
+        if wish.target.system != "linux" and (wish.glibc or wish.sysroot):
+            raise UsageError(f"--glibc and --sysroot are for Linux, not {wish.target}", "Leave them out.")
+        return wish
+
+    def for_target(self, target: Target) -> "BuildOptions":
+        return msgspec.structs.replace(self, sdk=msgspec.structs.replace(self.sdk, target=target))
+
+    def parts(self, reporter: Reporter) -> Parts:
+        return Parts(reporter, self.sdk.policy.offline, self.sdk.policy.dry_run)
 
 
 class Setup(msgspec.Struct, frozen=True):
@@ -73,22 +105,47 @@ def set_up(folder: Path, options: BuildOptions, reporter: Reporter, named_by_cma
     project = find_project(folder)
     settings = project.settings if project else Settings()
     target = options.sdk.target or host_target()
-    named = {"--compiler": options.compiler, SETTINGS_FILE: settings.for_target(str(target)).compiler}
-    toolchain = choose_toolchain(named, reporter, accelerate=options.accelerate and settings.accelerate, target=target)
+    named = {
+        "--compiler": options.compiler,
+        "the board": options.sdk.board.compiler if options.sdk.board else None,
+        SETTINGS_FILE: settings.for_target(options.sdk.section_in(settings)).compiler,
+    }
+    accelerate, wish, choice = options.accelerate and settings.accelerate, options.system_wish, None
+    if wish.is_this_machine:
+        toolchain = choose_toolchain(named, reporter, accelerate=accelerate, target=target)
+    else:
+        # That a board has no libtorch is the first thing to know.
+        choice = choose_sdk(options.sdk, project, reporter, named_by_cmake) if target.arch == "armv7" else None
+        toolchain = choose_cross_toolchain(named, wish, options.parts(reporter), accelerate=accelerate)
     if options.sdk.target and toolchain.compiler.target != target:
         raise TorchsmithError(
             f"{toolchain.compiler.argv[0]} builds for {toolchain.compiler.target}, not for {target}",
             f"Name a compiler for {target} with --compiler.",
         )
-    choice = choose_sdk(options.sdk, project, reporter, named_by_cmake)
-    recipe = make_recipe(choice.sdk, toolchain.compiler, find_extras((*settings.extras, *options.extras), choice.sdk))
+    choice = choice or choose_sdk(options.sdk, project, reporter, named_by_cmake)
+    if toolchain.system:
+        system = completed_for(choice.sdk, toolchain.system, options.parts(reporter))
+        toolchain = msgspec.structs.replace(toolchain, system=system)
+    extras = find_extras((*settings.extras, *options.extras), choice.sdk)
+    recipe = make_recipe(choice.sdk, toolchain.compiler, extras, toolchain.system)
     path = "" if toolchain.accelerate else ", plain path"
     reporter.note(f"libtorch {choice.sdk.label} (from {choice.origin}), {toolchain.label}{path}")
     return Setup(settings, toolchain, recipe, named)
 
 
 def recipe_for_export(folder: Path, options: BuildOptions, reporter: Reporter, *, for_windows: bool = False) -> Recipe:
-    """Needs no compiler, so it works for any target."""
+    """Needs no compiler for a mere platform, so it works for any target."""
+    if options.sdk.board or options.glibc or options.sysroot:
+        setup = set_up(folder, options, reporter)
+        recipe, flags = setup.recipe, setup.toolchain.system.script_flags if setup.toolchain.system else ()
+        # The user's own command has no script around the compiler.
+        compiling = [flag for flag in flags if not flag.startswith(("-L", "-B", "-fuse-ld", "--ld-path"))]
+        linking = [flag for flag in flags if flag not in compiling or flag.startswith(("--sysroot", "--target"))]
+        return msgspec.structs.replace(
+            recipe,
+            compile_options=(*recipe.compile_options, *compiling),
+            link_options=(*recipe.link_options, *linking),
+        )
     project, request = find_project(folder), options.sdk
     if for_windows and request.target is None and host_target().system != "windows":
         request = msgspec.structs.replace(request, target=parse_target("windows-x86_64"))
@@ -97,9 +154,9 @@ def recipe_for_export(folder: Path, options: BuildOptions, reporter: Reporter, *
     compiler = (
         choose_toolchain(named, reporter, accelerate=False, target=sdk.target).compiler if options.compiler else None
     )
-    return make_recipe(
-        sdk, compiler, find_extras((*(project.settings.extras if project else ()), *options.extras), sdk)
-    )
+    extras = find_extras((*(project.settings.extras if project else ()), *options.extras), sdk)
+    is_cross = sdk.target.system == "linux" and sdk.target != host_target()
+    return make_recipe(sdk, compiler, extras, TargetSystem(Path("/")) if is_cross else None)
 
 
 def find_extras(wishes: tuple[str, ...], sdk: Sdk) -> list[NvidiaLibrary]:
@@ -134,6 +191,6 @@ def with_cuda(setup: Setup, reporter: Reporter) -> tuple[Setup, CudaToolchain]:
         reporter.note(f"using {toolchain.label} after all, the newest that CUDA {cuda.version} accepts")
     host = choose_host_compiler(toolchain.compiler, cuda.include_dir, cuda.version, is_named=toolchain.is_named)
     architectures = choose_architectures(gpu.capability for gpu in find_gpus())
-    recipe = make_recipe(recipe.sdk, toolchain.compiler, [*others, cuda])
+    recipe = make_recipe(recipe.sdk, toolchain.compiler, [*others, cuda], toolchain.system)
     setup = msgspec.structs.replace(setup, toolchain=toolchain, recipe=recipe)
     return setup, CudaToolchain(cuda.nvcc, cuda.version, host, architectures)

@@ -12,10 +12,11 @@ MAGIC, UNIVERSAL_MAGIC = b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe"
 LOAD_DYLIB, LOAD_WEAK_DYLIB, REEXPORT_DYLIB, RPATH = 0xC, 0x80000018, 0x8000001F, 0x8000001C
 
 _CPUS = {0x01000007: "x86_64", 0x0100000C: "aarch64"}
-_SYMTAB, _ID_DYLIB, _SEGMENT, _LOAD_UPWARD_DYLIB, _VERSION_MIN, _BUILD_VERSION = 2, 0xD, 0x19, 0x80000023, 0x24, 0x32
+_SYMTAB, _ID_DYLIB, SEGMENT, _LOAD_UPWARD_DYLIB, _VERSION_MIN, _BUILD_VERSION = 2, 0xD, 0x19, 0x80000023, 0x24, 0x32
 _MH_OBJECT, _MH_EXECUTE = 1, 2
 _N_EXT, _N_TYPE, _N_PEXT, _N_STAB, _N_WEAK_REF = 0x1, 0xE, 0x10, 0xE0, 0x40
-_HEADER_BYTES = 32
+HEADER_BYTES = 32
+LOADING = (LOAD_DYLIB, LOAD_WEAK_DYLIB, REEXPORT_DYLIB, _LOAD_UPWARD_DYLIB)
 
 
 def is_mach_o(start: bytes) -> bool:
@@ -34,14 +35,14 @@ class MachO:
             self.start = starts.get(arch) or starts.get("aarch64") or starts["x86_64"]
         self.cpu, self.type, count = struct.unpack_from("<4xI4xII", data, self.start)
         self.commands = list(self._commands(count))
-        for at in self._of_type(_SEGMENT):
+        for at in self.of_type(SEGMENT):
             offset, size = struct.unpack_from("<40xQQ", data, at)
             if self.start + offset + size > len(data):
                 raise ValueError("a segment ends after the end of the file")
 
     def describe(self, path: Path) -> Binary:
-        packed = [struct.unpack_from("<12xI", self.data, at)[0] for at in self._of_type(_BUILD_VERSION)]
-        packed += [struct.unpack_from("<8xI", self.data, at)[0] for at in self._of_type(_VERSION_MIN)]
+        packed = [struct.unpack_from("<12xI", self.data, at)[0] for at in self.of_type(_BUILD_VERSION)]
+        packed += [struct.unpack_from("<8xI", self.data, at)[0] for at in self.of_type(_VERSION_MIN)]
         return Binary(
             path,
             target_of("macos", _CPUS.get(self.cpu, hex(self.cpu))),
@@ -55,9 +56,9 @@ class MachO:
 
     def symbols(self) -> Symbols:
         """Without the underscore that Apple's compilers put before every name."""
-        libraries = dict(enumerate(self._texts(LOAD_DYLIB, LOAD_WEAK_DYLIB, REEXPORT_DYLIB, _LOAD_UPWARD_DYLIB), 1))
+        libraries = dict(enumerate(self._texts(*LOADING), 1))
         defined, wanted = set(), []
-        for at in self._of_type(_SYMTAB):
+        for at in self.of_type(_SYMTAB):
             table_at, count, names_at = struct.unpack_from("<8x3I", self.data, at)
             table = part(self.data, self.start + table_at, 16 * count)
             for name_at, kind, details in struct.iter_unpack("<IBxH8x", table):
@@ -70,7 +71,7 @@ class MachO:
         return Symbols(frozenset(defined), tuple(wanted), is_complete=not self._texts(REEXPORT_DYLIB))
 
     def _commands(self, count: int) -> Iterator[tuple[int, int]]:
-        at = self.start + _HEADER_BYTES
+        at = self.start + HEADER_BYTES
         for _ in range(count):
             command, size = struct.unpack_from("<II", self.data, at)
             if size < 8:
@@ -78,9 +79,9 @@ class MachO:
             yield command, at
             at += size
 
-    def _of_type(self, *types: int) -> list[int]:
+    def of_type(self, *types: int) -> list[int]:
         return [at for command, at in self.commands if command in types]
 
     def _texts(self, *types: int) -> tuple[str, ...]:
-        places = (at + struct.unpack_from("<8xI", self.data, at)[0] for at in self._of_type(*types))
+        places = (at + struct.unpack_from("<8xI", self.data, at)[0] for at in self.of_type(*types))
         return tuple(text_at(self.data, place) for place in places)

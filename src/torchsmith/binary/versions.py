@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 
 from torchsmith.binary.loader.model import Loaded, LoadMap
+from torchsmith.binary.model import Binary
 
 
 def numbers_of(tag: str) -> tuple[int, ...]:
@@ -22,3 +23,18 @@ def unmet_versions(loads: LoadMap) -> Iterator[tuple[Loaded, Loaded, str]]:
             provider = loads.providers.get((importer.path, name))
             if provider and provider.binary.versions_defined:
                 yield from ((importer, provider, tag) for tag in tags if tag not in provider.binary.versions_defined)
+
+
+def glibc_needed(binaries: Iterable[Binary]) -> tuple[int, ...]:
+    return numbers_of(newest_tag(tags_needed(binaries), "GLIBC_"))
+
+
+def tags_needed(binaries: Iterable[Binary]) -> set[str]:
+    return {tag for binary in binaries for tags in binary.versions_needed.values() for tag in tags}
+
+
+def above_floor(loads: LoadMap) -> Iterator[tuple[Loaded, str]]:
+    """Each file that needs a newer glibc than a system has of which only that number is known."""
+    for loaded in loads.files if loads.surroundings.glibc else ():
+        if glibc_needed([loaded.binary]) > loads.surroundings.glibc:
+            yield loaded, newest_tag(tags_needed([loaded.binary]), "GLIBC_")

@@ -44,14 +44,23 @@ def explaining(console: Console) -> Iterator[None]:
         raise
 
 
+def _watched(command: Command, console: Console) -> int:
+    with tempfile.TemporaryFile() as log:
+        if status := watch(command, log, None, sys.stderr.buffer):
+            _say(log, console, command=command.argv, status=status)
+    return status
+
+
+def emulate(command: Command, console: Console) -> int:
+    """Stays beside qemu, since an illegal instruction leaves the program no last words."""
+    return _watched(command, console) if is_explained() else hand_over(command)
+
+
 def start(command: Command, compiler: Compiler, console: Console) -> int:
     """Becomes the program, where the system can do that and the program will load."""
     loads = loads_of(Path(command.argv[0])) if is_explained() and os.name != "nt" else None
     if loads and will_not_start(loads):
-        with tempfile.TemporaryFile() as log:
-            status = watch(command, log, sys.stdout.buffer, sys.stderr.buffer)
-            _say(log, console, command=command.argv, status=status)
-        return status
+        return _watched(command, console)
     status = hand_over(with_last_words(command, loads, compiler) if loads else command)
     if status and is_explained():
         _say(io.BytesIO(), console, command=command.argv, status=status)

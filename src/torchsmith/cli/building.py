@@ -8,47 +8,45 @@ import click
 from torchsmith.cli import options
 from torchsmith.cli.console import Console
 from torchsmith.cli.options import PATH
-from torchsmith.system.errors import UsageError
-from torchsmith.system.target import host_target
 
 if TYPE_CHECKING:
     from torchsmith.app.jobs import Built
 
 _paths = click.argument("paths", nargs=-1, type=PATH, metavar="[SOURCE... | DIR]")
 _folder = click.argument("folder", type=PATH, default=".", metavar="[DIR]")
-_program = click.option("--bin", "program", metavar="NAME", help="One of a project's programs.")
 _build_folder = click.option("-o", "output", type=PATH, metavar="DIR", help="The build folder, if not the cache's.")
 
 
 @click.command(cls=options.WithArguments, epilog="Example: torchsmith run main.cpp --release -- --epochs 3")
 @_paths
-@_program
+@options.program
+@options.remote
 @options.building
 def run(paths: tuple[Path, ...], program: str | None, arguments: tuple[str, ...], **given: Any) -> int:
     """Build what changed, then run it."""
     from torchsmith.app import jobs
-    from torchsmith.cli.aftermath import explaining, start
-    from torchsmith.system.process import Command
+    from torchsmith.app.running import runner_for
+    from torchsmith.cli.aftermath import emulate, explaining, start
+    from torchsmith.system.process import Command, hand_over
 
-    console = options.console_of(given)
+    console, chosen = options.console_of(given), options.build_options(given)
     with explaining(console):
-        built = jobs.build(paths, options.build_options(given), console, program=program, to_run=True)
-    commands = [Command((str(path), *arguments)) for path in built.programs.values()]
+        built = jobs.build(paths, chosen, console, program=program, to_run=True)
+    runner = runner_for(built.setup, chosen)
+    commands = [Command((*runner, str(path), *arguments)) for path in built.programs.values()]
     if given["dry_run"]:
-        _show_plan(built, console)
+        show_plan(built, console)
         console.result("".join(f"{command}\n" for command in commands))
         return 0
-    if (target := built.setup.recipe.target) != host_target():
-        raise UsageError(
-            f"{commands[0].argv[0]} is for {target}, and cannot run here", "Copy its folder to such a machine."
-        )
+    if runner:
+        return hand_over(commands[0]) if chosen.remote else emulate(commands[0], console)
     return start(commands[0], built.setup.toolchain.compiler, console)
 
 
 @click.command(epilog="Example: torchsmith build main.cpp model.cpp -o train")
 @_paths
 @click.option("-o", "output", type=PATH, metavar="PATH", help="Where the program goes, or a project's build folder.")
-@_program
+@options.program
 @options.building
 @options.as_json
 def build(paths: tuple[Path, ...], output: Path | None, program: str | None, as_json: bool, **given: Any) -> None:
@@ -70,7 +68,7 @@ def build(paths: tuple[Path, ...], output: Path | None, program: str | None, as_
             commands=[command.argv for command in built.plan.commands],
         )
     elif given["dry_run"]:
-        _show_plan(built, console)
+        show_plan(built, console)
     else:
         if built.is_project:
             console.note(f"the build folder, with compile_commands.json, is {folder}")
@@ -81,6 +79,7 @@ def build(paths: tuple[Path, ...], output: Path | None, program: str | None, as_
 @_folder
 @click.option("--filter", "pattern", metavar="PATTERN", help="Only the CTest tests or GoogleTest cases that match.")
 @_build_folder
+@options.remote
 @options.building
 def test(folder: Path, pattern: str | None, output: Path | None, **given: Any) -> None:
     """Build a CMake project and run its tests."""
@@ -91,7 +90,7 @@ def test(folder: Path, pattern: str | None, output: Path | None, **given: Any) -
     with explaining(console):
         built = jobs.test(folder, options.build_options(given), console, output=output, pattern=pattern)
     if given["dry_run"]:
-        _show_plan(built, console)
+        show_plan(built, console)
 
 
 @click.command(epilog="Example: torchsmith clean")
@@ -126,7 +125,7 @@ def new(folder: Path, template: str, sdk: str | None, device: str | None, dry_ru
     console.note(f"made {folder}. Next: {join_words(['torchsmith', 'test', str(folder)])}")
 
 
-def _show_plan(built: "Built", console: Console) -> None:
+def show_plan(built: "Built", console: Console) -> None:
     for path, text in built.plan.files.items():
         console.result(f"write {path}\n" + "".join(f"  {line}\n" for line in text.splitlines()))
     console.result("".join(f"{command}\n" for command in built.plan.commands))

@@ -1,7 +1,7 @@
 """explain, check and doctor."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,8 +13,10 @@ from torchsmith.cli.console import Console
 from torchsmith.system.errors import TorchsmithError, UsageError
 
 if TYPE_CHECKING:
+    from torchsmith.binary.loader.model import Surroundings
     from torchsmith.diagnose.finding import Finding
     from torchsmith.sdk.model import Sdk
+    from torchsmith.system.target import Target
 
 _sdk = click.option("--sdk", metavar="PATH|SPEC", help="The SDK that is used, where the files do not say.")
 
@@ -23,6 +25,18 @@ def _named_sdk(given: options.Given, console: Console) -> "Sdk | None":
     from torchsmith.project.choice import choose_sdk
 
     return choose_sdk(options.sdk_request(given), None, console).sdk if given["sdk"] else None
+
+
+def _named_system(given: options.Given) -> "Callable[[Target], Surroundings]":
+    from torchsmith.binary.loader.model import surroundings_here
+
+    if not (given["target"] or given["glibc"] or given["sysroot"]):
+        return surroundings_here
+    from torchsmith.app.floor import surroundings_for
+
+    chosen = options.build_options(given)
+    cpu = chosen.sdk.board.cpu if chosen.sdk.board else None
+    return lambda own: surroundings_for(chosen.for_target(chosen.sdk.target or own).system_wish, cpu)
 
 
 def _text(findings: Sequence["Finding"], console: Console) -> str:
@@ -74,14 +88,15 @@ def explain(log: str | None, arguments: tuple[str, ...], as_json: bool, **given:
 @click.command(epilog="Example: torchsmith check build/main model.pt --tree")
 @click.argument("files", nargs=-1, required=True, type=options.PATH, metavar="FILE...")
 @click.option("--tree", is_flag=True, help="Draw what each program loads, and why.")
-@options.together(_sdk, options.target, options.offline, options.as_json, options.verbose)
+@options.together(_sdk, options.target, options.glibc, options.sysroot)
+@options.together(options.offline, options.as_json, options.verbose)
 def check(files: tuple[Path, ...], tree: bool, as_json: bool, **given: Any) -> int:
     """Say whether programs, libraries, objects, projects or models will work. Nothing is run."""
     from torchsmith.cli.findings import loads_json, printable, status_of, tree_text
     from torchsmith.diagnose.check import Checker
 
     console = options.console_of(given)
-    checked, findings = Checker(_named_sdk(given, console)).check(files)
+    checked, findings = Checker(_named_sdk(given, console), _named_system(given)).check(files)
     if as_json:
         described = [
             {"path": one.path, "type": one.title, "loads": loads_json(one.loads) if one.loads else []}

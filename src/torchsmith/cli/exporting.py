@@ -1,12 +1,16 @@
 """flags."""
 
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from torchsmith.cli import options
+from torchsmith.cli.console import Console
 from torchsmith.system.errors import UsageError
+
+if TYPE_CHECKING:
+    from torchsmith.app.setup import BuildOptions
 
 _FILE_NAMES = {
     "shell": "torch.rsp",
@@ -40,7 +44,11 @@ def flags(cflags: bool, libs: bool, form: str, output: Path | None, as_json: boo
     if output and (output.suffix in (*CXX_SUFFIXES, ".c", ".cu", ".h", ".hpp") or output.name == "CMakeLists.txt"):
         raise UsageError(f"-o would overwrite the source file {output}", "-o takes the name of the file to write.")
     console = options.console_of(given)
-    recipe = recipe_for_export(Path(), options.build_options(given), console, for_windows=form == "msbuild")
+    chosen = options.build_options(given)
+    if form == "cmake" and not chosen.system_wish.is_this_machine:
+        _toolchain_file(chosen, output, console)
+        return
+    recipe = recipe_for_export(Path(), chosen, console, for_windows=form == "msbuild")
     renderers = {
         "shell": lambda: (formats.response_file if output else formats.shell)(
             recipe, cflags=cflags or not libs, libs=libs or not cflags
@@ -58,3 +66,28 @@ def flags(cflags: bool, libs: bool, form: str, output: Path | None, as_json: boo
             write_if_changed(output / name, text)
     else:
         write_if_changed(output, next(iter(files.values())))
+
+
+def _toolchain_file(chosen: "BuildOptions", output: Path | None, console: Console) -> None:
+    """With torch's package: beside it in a folder, or else where torchsmith keeps the compiler's script."""
+    from torchsmith.app.cmake.inputs import toolchain_file
+    from torchsmith.app.setup import set_up
+    from torchsmith.export.cmake_package import cmake_package
+    from torchsmith.export.quoting import cmake_list
+    from torchsmith.system.files import digest, write_if_changed
+    from torchsmith.toolchain.parts import parts_folder
+
+    setup = set_up(Path(), chosen, console)
+    files = cmake_package(setup.recipe)
+    if output and (output.is_dir() or output.suffix != ".cmake"):
+        folder = output
+        files["toolchain.cmake"] = toolchain_file(setup, chosen, '"${CMAKE_CURRENT_LIST_DIR}"')
+    else:
+        folder = parts_folder() / "packages" / digest(files)
+        text = toolchain_file(setup, chosen, cmake_list([folder]))
+        if output:
+            write_if_changed(output, text)
+        else:
+            console.result(text)
+    for name, text in files.items():
+        write_if_changed(folder / name, text)

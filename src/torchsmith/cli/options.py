@@ -49,7 +49,14 @@ def together(*decorators: Callable[[F], F]) -> Callable[[F], F]:
 verbose = click.option("-v", "--verbose", is_flag=True, help="Say why each choice was made, and show each step.")
 as_json = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 dry_run = click.option("--dry-run", is_flag=True, help="Show what would be done, and do nothing.")
-target = click.option("--target", metavar="NAME", help="The platform, such as linux-aarch64. Default: this machine.")
+target = click.option("--target", metavar="NAME", help="A platform such as linux-aarch64, or a board such as rpi4.")
+glibc = click.option("--glibc", metavar="VERSION", help="The oldest glibc to start on, such as 2.28.")
+sysroot = click.option("--sysroot", type=PATH, metavar="DIR", help="A copy of the target's own lib and usr.")
+includes = click.option(
+    "--include", "includes", multiple=True, type=PATH, metavar="PATH", help="A file or folder to take along."
+)
+program = click.option("--bin", "program", metavar="NAME", help="One of a project's programs.")
+remote = together(click.option("--on", "remote", metavar="USER@HOST", help="Run there, over SSH."), includes)
 device = click.option("--device", metavar="NAME", help="cpu, cuda, one build such as cu130, or auto for this GPU.")
 offline = click.option("--offline", is_flag=True, envvar="TORCHSMITH_OFFLINE", help="Never use the network.")
 locked = click.option("--locked", is_flag=True, help="Take the SDK from torchsmith.lock, and refuse any drift.")
@@ -63,7 +70,7 @@ defines = click.option(
 )
 no_accelerate = click.option("--no-accelerate", is_flag=True, help="Build the plain way, with no compiled headers.")
 
-choosing = together(sdk, device, target, compiler, extras, locked, offline, verbose)
+choosing = together(sdk, device, target, glibc, sysroot, compiler, extras, locked, offline, verbose)
 building = together(
     click.option("--release", is_flag=True, help="Optimise, and define NDEBUG."),
     click.option("-g", "debug_info", is_flag=True, help="Add debug information."),
@@ -89,27 +96,31 @@ def console_of(given: Given) -> Console:
 
 
 def sdk_request(given: Given, *, refresh: bool = False) -> "SdkRequest":
-    from torchsmith.project.choice import SdkRequest
+    from torchsmith.project.choice import SdkRequest, with_target
     from torchsmith.sdk.obtain import Policy
-    from torchsmith.system.target import parse_target
 
-    return SdkRequest(
+    request = SdkRequest(
         sdk=given.get("sdk"),
         device=given.get("device"),
-        target=parse_target(given["target"]) if given.get("target") else None,
         locked=given.get("locked", False),
         policy=Policy(given.get("offline", False), given.get("dry_run", False), refresh),
     )
+    if not given.get("target"):
+        return request
+    # A user's own board is defined beside the files that the command is about.
+    named = click.get_current_context().params
+    return with_target(request, given["target"], named.get("folder") or next(iter(named.get("paths", ())), Path()))
 
 
 def build_options(given: Given) -> "BuildOptions":
     from torchsmith.app.setup import BuildOptions
 
     prefixes = {"flag_std": "-std=", "flag_o": "-O", "flag_m": "-m", "flag_f": "-f", "flag_w": "-W"}
-    same_name = ("compiler", "extras", "release", "debug_info", "defines", "include_dirs", "library_dirs", "libraries")
+    same_name = ["compiler", "extras", "release", "debug_info", "defines", "include_dirs", "library_dirs", "libraries"]
+    same_name += ("stock_package", "jobs", "glibc", "sysroot", "remote", "includes")
     return BuildOptions(
         sdk=sdk_request(given),
         accelerate=not given.get("no_accelerate"),
         flags=tuple(prefix + value for name, prefix in prefixes.items() for value in given.get(name, ())),
-        **{name: given[name] for name in (*same_name, "stock_package", "jobs") if name in given},
+        **{name: given[name] for name in same_name if name in given},
     )

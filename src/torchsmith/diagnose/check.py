@@ -1,6 +1,6 @@
 """`check`: will these files work? Nothing is run."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import msgspec
@@ -25,7 +25,7 @@ from torchsmith.diagnose.sdks import KnownSdks
 from torchsmith.sdk.model import Sdk
 from torchsmith.system.errors import DamagedFileError, TorchsmithError
 from torchsmith.system.files import absolute
-from torchsmith.system.target import host_target
+from torchsmith.system.target import Target, host_target
 
 _SOURCE_SUFFIXES = (".h", ".hpp", ".cpp", ".cu", ".cuh", ".pyi", ".py")
 _BINARY_SUFFIXES = (".so", ".dll", ".exe", ".dylib", ".lib", ".a", ".o", ".obj", ".pyd")
@@ -39,8 +39,8 @@ class Checked(msgspec.Struct, frozen=True):
 
 
 class Checker:
-    def __init__(self, sdk: Sdk | None, surroundings: Surroundings | None = None) -> None:
-        """Without `surroundings`, a program is checked as this machine would start it."""
+    def __init__(self, sdk: Sdk | None, surroundings: Callable[[Target], Surroundings] = surroundings_here) -> None:
+        """`surroundings` says where a program for each target starts."""
         self.sdks = KnownSdks(sdk)
         self.surroundings = surroundings
         self._tables = SymbolTables()
@@ -103,7 +103,7 @@ class Checker:
                 title += f", built with {listed(f'/{flag}' for flag in runtimes)}" if runtimes else ""
             sdk = self._chosen_sdk
             return Checked(binary.path, title, tuple(projects.check_object(binary, sdk)) if sdk else ())
-        surroundings = self.surroundings or surroundings_here(binary.target)
+        surroundings = self.surroundings(binary.target)
         program = Program(
             binary, surroundings, self.sdks, Advice(for_msvc=binary.target.system == "windows"), self._tables
         )

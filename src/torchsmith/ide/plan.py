@@ -85,6 +85,8 @@ def _for_sources(folder: Path, request: IdeRequest, options: BuildOptions, repor
     # The task must build on what IntelliSense shows, though VS Code may have none of this shell's variables.
     is_version = options.sdk.sdk and not isinstance(parse_reference(options.sdk.sdk), Path)
     choices = ["--sdk", setup.recipe.sdk.label if is_version else str(setup.recipe.sdk.root)]
+    target = options.sdk.board_name or options.sdk.target
+    choices += [f"--{name}={value}" for name, value in {"target": target, "glibc": options.glibc}.items() if value]
     choices += ["--compiler", options.compiler] if options.compiler else []
     choices += [*(f"--with={extra}" for extra in options.extras), *(f"-D{define}" for define in options.defines)]
     return editors.vscode_for_sources(setup.recipe, setup.toolchain.compiler, choices, clangd=request.clangd)

@@ -6,7 +6,7 @@ from pathlib import Path
 import msgspec
 
 from torchsmith.project.lock import LOCK_FILE, LockedSdk, LockedWheel, read_lock, record
-from torchsmith.project.settings import SETTINGS_FILE, Project
+from torchsmith.project.settings import SETTINGS_FILE, Project, Settings, find_project
 from torchsmith.sdk.describe import describe
 from torchsmith.sdk.layout import active_layout
 from torchsmith.sdk.model import Sdk
@@ -14,8 +14,10 @@ from torchsmith.sdk.obtain import Policy, Reference, is_archive, obtain, obtain_
 from torchsmith.sdk.spec import DEFAULT_RELEASE, SdkSpec, accepts_device, check_device
 from torchsmith.sdk.store import Archive, Expected, stored_sdks
 from torchsmith.system.errors import TorchsmithError
+from torchsmith.system.files import typed_path
 from torchsmith.system.report import Reporter
-from torchsmith.system.target import Target, host_target
+from torchsmith.system.target import Target, host_target, parse_target
+from torchsmith.toolchain.boards import Board, built_in_boards, find_board
 
 
 class SdkRequest(msgspec.Struct, frozen=True):
@@ -24,6 +26,25 @@ class SdkRequest(msgspec.Struct, frozen=True):
     target: Target | None = None
     locked: bool = False
     policy: Policy = Policy()
+    board: Board | None = None
+    board_name: str = ""
+
+    def section_in(self, settings: Settings) -> str:
+        """Its key under [targets] and in the lock file: a board shares its platform's, unless it has its own."""
+        return self.board_name if self.board_name in settings.targets else str(self.target or host_target())
+
+
+def with_target(request: SdkRequest, name: str, folder: Path) -> SdkRequest:
+    """`name` is a platform, a built-in board, or a board of the project around `folder`."""
+    project = find_project(folder)
+    own = project.settings.boards if project else {}
+    if (board := find_board(name, own)) is None:
+        return msgspec.structs.replace(request, target=parse_target(name, [*built_in_boards(), *own]))
+    if project:
+        paths = {key: getattr(board, key) for key in ("sysroot", "compiler", "sdk")}
+        there = {key: typed_path(text, project.folder) for key, text in paths.items() if text}
+        board = msgspec.structs.replace(board, **{key: str(path) for key, path in there.items() if path.exists()})
+    return msgspec.structs.replace(request, target=board.target, board=board, board_name=name)
 
 
 class Choice(msgspec.Struct, frozen=True):
@@ -60,8 +81,9 @@ def _first_choice(
     request: SdkRequest, project: Project | None, reporter: Reporter, named_by_cmake: Path | None
 ) -> Choice:
     target = request.target or host_target()
-    own = project.settings.for_target(str(target)) if project else None
-    device = request.device or (own.device if own else None)
+    board = request.board or Board()
+    own = project.settings.for_target(request.section_in(project.settings)) if project else None
+    device = request.device or board.device or (own.device if own else None)
     if device:
         check_device(device)
     if request.locked and (request.sdk or request.device or not (own and own.sdk)):
@@ -72,6 +94,7 @@ def _first_choice(
         )
 
     def obtained(reference: Reference, origin: str) -> Choice:
+        _check_is_published(reference, request)
         return Choice(obtain(reference, target, request.policy, reporter), origin)
 
     if request.sdk:
@@ -84,8 +107,16 @@ def _first_choice(
             if isinstance(reference, SdkSpec):
                 reference = msgspec.structs.replace(reference, device=request.device)
             return obtained(reference, f"{SETTINGS_FILE} and --device")
-        reference = parse_reference(own.sdk, device, project.folder)
+        reference = parse_reference(own.sdk, None if board.device else device, project.folder)
+        if isinstance(reference, SdkSpec) and board.device and reference.device != board.device:
+            reference = SdkSpec(reference.version, check_device(board.device))
+            # The lock file's entry for the platform is for another device.
+            return obtained(reference, f"{SETTINGS_FILE} and the board")
+        _check_is_published(reference, request)
         return Choice(_project_sdk(reference, own.sdk, target, request, project, reporter), SETTINGS_FILE)
+    # What a CMake file, a variable or the store holds may be for this machine, or for a newer processor.
+    if board.sdk or target.arch == "armv7":
+        return obtained(parse_reference(board.sdk or DEFAULT_RELEASE, device), f"the board {request.board_name}")
     if named_by_cmake:
         return obtained(named_by_cmake, "the CMake project")
     reporter.detail(f"SDK: no {SETTINGS_FILE} names one")
@@ -98,6 +129,14 @@ def _first_choice(
     return _already_here(target, device, reporter) or obtained(
         SdkSpec(DEFAULT_RELEASE, device or "cpu"), "the default release"
     )
+
+
+def _check_is_published(reference: Reference, request: SdkRequest) -> None:
+    if isinstance(reference, SdkSpec) and request.target and request.target.arch == "armv7":
+        raise TorchsmithError(
+            f"{request.board_name} is a 32-bit board, and no libtorch is published for 32 bits",
+            "Build libtorch from source for it, as docs/boards.md describes, and name its folder with --sdk.",
+        )
 
 
 def _already_here(target: Target, device: str | None, reporter: Reporter) -> Choice | None:
@@ -130,7 +169,8 @@ def _project_sdk(
             )
         return obtain(reference, target, request.policy, reporter)
     asked = written if isinstance(reference, Path) else str(reference)
-    entry = read_lock(project.folder).entry_for(str(target))
+    section = request.section_in(project.settings)
+    entry = read_lock(project.folder).entry_for(section)
     if entry and entry.asked == asked and not request.policy.refresh:
         if isinstance(reference, SdkSpec):
             reference = SdkSpec(entry.version, check_device(entry.device), reference.variant)
@@ -140,15 +180,13 @@ def _project_sdk(
     if request.locked:
         drift = f"was written for {entry.asked}" if entry else "has no entry"
         raise TorchsmithError(
-            f"{SETTINGS_FILE} asks for {asked} on {target}, but {LOCK_FILE} {drift}",
-            f"Run `torchsmith sdk install --target {target}` and commit {LOCK_FILE}.",
+            f"{SETTINGS_FILE} asks for {asked} on {section}, but {LOCK_FILE} {drift}",
+            f"Run `torchsmith sdk install --target {section}` and commit {LOCK_FILE}.",
         )
     stored = obtain_stored(reference, target, request.policy, reporter, Expected(from_index=not request.policy.offline))
     sdk, receipt = stored.sdk, stored.receipt
     if not request.policy.dry_run and sdk.target == target:
         nvidia = tuple(LockedWheel(wheel.name, wheel.sha256) for wheel in receipt.companions)
-        entry = LockedSdk(
-            str(target), asked, sdk.version, sdk.device, receipt.archive.name, receipt.archive.sha256, nvidia
-        )
+        entry = LockedSdk(section, asked, sdk.version, sdk.device, receipt.archive.name, receipt.archive.sha256, nvidia)
         record(project.folder, entry, reporter)
     return sdk

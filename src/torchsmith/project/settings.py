@@ -8,6 +8,7 @@ import msgspec
 from torchsmith.system.errors import TorchsmithError, suggest
 from torchsmith.system.files import absolute, read_text
 from torchsmith.system.target import parse_target
+from torchsmith.toolchain.boards import Board, built_in_boards, find_board
 
 SETTINGS_FILE = "torchsmith.toml"
 SETTINGS_FORMAT = 1
@@ -33,6 +34,7 @@ class Settings(TargetSettings, frozen=True, rename="kebab"):
     extras: tuple[str, ...] = msgspec.field(default=(), name="with")
     cmake: CMakeSettings = CMakeSettings()
     targets: dict[str, TargetSettings] = {}
+    boards: dict[str, Board] = {}
 
     def for_target(self, name: str) -> TargetSettings:
         own = self.targets.get(name, TargetSettings())
@@ -52,11 +54,16 @@ def find_project(start: Path) -> Project | None:
         if (folder / SETTINGS_FILE).is_file():
             settings = read_toml(folder / SETTINGS_FILE, Settings, SETTINGS_FORMAT)
             try:
-                targets = {str(parse_target(name)): own for name, own in settings.targets.items()}
+                targets = {_target_key(name, settings): own for name, own in settings.targets.items()}
             except TorchsmithError as error:
                 raise TorchsmithError(f"{folder / SETTINGS_FILE}: {error.cause}", error.next_step) from None
             return Project(folder, msgspec.structs.replace(settings, targets=targets))
     return None
+
+
+def _target_key(name: str, settings: Settings) -> str:
+    is_board = find_board(name, settings.boards)
+    return name if is_board else str(parse_target(name, [*built_in_boards(), *settings.boards]))
 
 
 def read_toml(path: Path, kind: type[T], newest_format: int) -> T:

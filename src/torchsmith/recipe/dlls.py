@@ -5,29 +5,16 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from torchsmith.binary.closure import closure_of
+from torchsmith.binary.loader.by_name import opened_by
 from torchsmith.recipe.model import Recipe
 from torchsmith.sdk.describe import loaded_file
-
-# No import table names these. Once the DLL on the left is needed, it opens those on the right by name.
-_OPENED_BY_NAME = {
-    r"torch_cpu": r"mkl_\w+(\.\d+)?",
-    r"torch_cuda\w*": r"caffe2_nvrtc|nvrtc.*|nvjitlink.*|cu(solver|sparse|fft|rand|pti|blas).*|cudnn.*|zlibwapi",
-    r"cudnn\w*": r"cudnn.*|zlibwapi",
-    r"nvinfer\w*": r"nvinfer_builder_resource.*",
-}
 
 
 def dlls_for(programs: Sequence[Path], folders: Sequence[Path]) -> list[Path]:
     """What `programs` import from `folders`, directly or not, and what those DLLs open later."""
     files = closure_of(programs, folders).files
-    patterns = [
-        opened
-        for opener, opened in _OPENED_BY_NAME.items()
-        if any(re.fullmatch(opener, path.stem, re.IGNORECASE) for path in files)
-    ]
-    candidates = (path for folder in folders for path in sorted(folder.glob("*.dll")))
-    later = [path for path in candidates if any(re.fullmatch(one, path.stem, re.IGNORECASE) for one in patterns)]
-    files = closure_of([*programs, *later], folders).files if later else files
+    while later := [path for opener in files for path in opened_by(opener, folders) if path not in files]:
+        files = closure_of(dict.fromkeys([*files, *later]), folders).files
     first_of_name = {path.name.lower(): path for path in reversed(files) if path not in programs}
     return sorted(first_of_name.values())
 

@@ -36,7 +36,7 @@ def link_flags(recipe: Recipe) -> list[str]:
 def platform_link_flags(recipe: Recipe) -> list[str]:
     # RPATH, unlike RUNPATH, also serves the libraries' own needs, and a stray LD_LIBRARY_PATH cannot override it.
     # Before glibc 2.34, the std::thread in the data loaders' headers needs -pthread.
-    return ["-Wl,--disable-new-dtags", "-pthread"] if recipe.target.system == "linux" else []
+    return ["-Wl,--disable-new-dtags", "-pthread", *recipe.link_options] if recipe.target.system == "linux" else []
 
 
 def rpath_flags(folders: Iterable[Path]) -> list[str]:

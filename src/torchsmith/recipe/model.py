@@ -10,6 +10,7 @@ from torchsmith.sdk.nvidia import NvidiaLibrary
 from torchsmith.system.errors import TorchsmithError
 from torchsmith.system.target import Target
 from torchsmith.toolchain.compiler import Compiler
+from torchsmith.toolchain.system import TargetSystem
 
 # Nothing in a program refers to these: they register their kernels as they load. `torch` loads the other backends.
 _SELF_REGISTERING = ("torch", "torch_cpu", "torch_cuda", "torch_cuda_cu", "torch_cuda_cpp", "torch_hip", "torch_xpu")
@@ -30,6 +31,7 @@ class Recipe(msgspec.Struct, frozen=True):
     """By name, for the linker to find."""
     runtime_dirs: tuple[Path, ...]
     extras: tuple[NvidiaLibrary, ...]
+    link_options: tuple[str, ...] = ()
 
     @property
     def other_libraries(self) -> list[Path]:
@@ -41,7 +43,9 @@ class Recipe(msgspec.Struct, frozen=True):
         return next((define for define in self.defines if define.startswith("_GLIBCXX_USE_CXX11_ABI")), None)
 
 
-def make_recipe(sdk: Sdk, compiler: Compiler | None, extras: Sequence[NvidiaLibrary] = ()) -> Recipe:
+def make_recipe(
+    sdk: Sdk, compiler: Compiler | None, extras: Sequence[NvidiaLibrary] = (), system: TargetSystem | None = None
+) -> Recipe:
     """Without a compiler, the Recipe is for the target's usual one."""
     if compiler:
         _check_agreement(sdk, compiler)
@@ -52,9 +56,11 @@ def make_recipe(sdk: Sdk, compiler: Compiler | None, extras: Sequence[NvidiaLibr
         and compiler.major >= 18
         and not sdk.mangles_like_clang_18
     )
-    options = ("-fclang-abi-compat=17",) if needs_older_mangling else ()
+    options: tuple[str, ...] = ("-fclang-abi-compat=17",) if needs_older_mangling else ()
     is_windows = sdk.target.system == "windows"
     runtime_dirs = (*sdk.runtime_dirs, *(extra.runtime_dir for extra in extras))
+    if system:
+        options, runtime_dirs = (*options, *system.cpu_flags), (*runtime_dirs, *system.runtime_dirs)
     # A folder that the compiler searches by itself must not be named again: that would break #include_next.
     implicit = {"/usr/include", *(compiler.include_dirs if compiler else ())}
     include_dirs = (*sdk.include_dirs, *filter(None, (e.include_dir for e in extras)), *sdk.nvidia_include_dirs)
@@ -75,6 +81,8 @@ def make_recipe(sdk: Sdk, compiler: Compiler | None, extras: Sequence[NvidiaLibr
         system_libraries=sdk.outside_libraries,
         runtime_dirs=tuple(folder for folder in dict.fromkeys(runtime_dirs) if not is_system_library_dir(folder)),
         extras=tuple(extras),
+        # A cross ld does not follow an rpath to the libraries that libtorch's own need.
+        link_options=tuple(f"-Wl,-rpath-link,{path}" for path in runtime_dirs if system and "," not in str(path)),
     )
 
 

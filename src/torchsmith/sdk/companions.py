@@ -38,7 +38,7 @@ def missing_libraries(sdk: Sdk) -> dict[str, Path]:
     return {
         name: importer
         for name, importer in outside.items()
-        if not (is_usually_there(sdk.target.system, name) or DEBUG_RUNTIME.fullmatch(name) or name == "libz.so.1")
+        if not (is_usually_there(sdk.target.system, name) or DEBUG_RUNTIME.fullmatch(name))
     }
 
 

@@ -34,7 +34,10 @@ def find_gpus() -> tuple[Gpu, ...]:
     return tuple(Gpu((int(major), int(minor)), int(driver)) for major, minor, driver in rows)
 
 
+def oldest_driver(cuda: tuple[int, int]) -> int:
+    return _OLDEST_DRIVER[max(since for since in _OLDEST_DRIVER if since <= cuda)]
+
+
 def runs_on(cuda: tuple[int, int], gpu: Gpu) -> bool:
-    oldest_driver = _OLDEST_DRIVER[max(since for since in _OLDEST_DRIVER if since <= cuda)]
     oldest, newest = _CAPABILITIES[max(since for since in _CAPABILITIES if since <= cuda)]
-    return gpu.driver >= oldest_driver and oldest <= gpu.capability <= newest
+    return gpu.driver >= oldest_driver(cuda) and oldest <= gpu.capability <= newest

@@ -19,7 +19,7 @@ from torchsmith.sdk.pip import PYTHON_VERSIONS, download_wheels, platform_tags
 from torchsmith.sdk.sources import Source, ZipSource, sources_for
 from torchsmith.sdk.spec import CHANNELS, SdkSpec
 from torchsmith.sdk.store import Archive, Expected, Receipt, StoredSdk
-from torchsmith.sdk.unpack import is_nvidia_file, is_sdk_file
+from torchsmith.sdk.unpack import is_nvidia_file, is_sdk_file, join_deep_licences
 from torchsmith.system.archive import unpack
 from torchsmith.system.download import download, without_secrets
 from torchsmith.system.errors import (
@@ -180,6 +180,7 @@ class Installer(msgspec.Struct, frozen=True):
                     "Check the index or mirror, or install that file by its path or URL.",
                 )
             companions = self._complete(sdk, archive, draft, workspace / "nvidia")
+            join_deep_licences(draft)
             stored = store.add(draft, sdk, Receipt(store.STORE_FORMAT, identity, companions, wish is not None))
         self.reporter.note(f"installed libtorch {sdk.label} for {sdk.target} from {archive.name}")
         return stored

@@ -1,10 +1,15 @@
 """The parts of each kind of archive that a C++ program needs."""
 
+import os
 import re
-from pathlib import PurePosixPath
+import shutil
+from collections.abc import Iterable
+from pathlib import Path, PurePosixPath
+
+from torchsmith.system.windows import unlimited
 
 _PYTHON_OR_TEST_LIBRARY = re.compile(r"(lib)?(torch_python|\w+_test|aoti_custom_ops|backend_with_compiler)\..*")
-_LICENCE_DEPTH = 3
+LICENCE_NAME = re.compile(r"(?i)(.+[-_])?(licen[cs]e|notice|copying|copyright|eula)s?([-_.](?!h$|py$|pyc$).*)?")
 
 
 def is_sdk_file(path: PurePosixPath) -> bool:
@@ -29,5 +34,19 @@ def is_nvidia_file(path: PurePosixPath) -> bool:
 
 
 def _is_licence_or_metadata(path: PurePosixPath) -> bool:
-    # Third parties' licences lie deep enough to pass Windows' limit on paths.
-    return len(path.parts) <= _LICENCE_DEPTH and path.name.upper().startswith(("METADATA", "LICENSE", "NOTICE"))
+    """RECORD says which wheel a library came in, and so which licence it has."""
+    return path.name in ("METADATA", "RECORD") or "licenses" in path.parts or bool(LICENCE_NAME.fullmatch(path.name))
+
+
+def join_deep_licences(folder: Path) -> None:
+    """Third parties' licences lie deep enough to pass Windows' limit on paths, so each folder becomes one file."""
+    for deep in filter(Path.is_dir, list(unlimited(folder).glob("*.dist-info/licenses/*"))):
+        texts = joined_texts(deep.parent, filter(Path.is_file, deep.rglob("*")))
+        deep.with_name(f"{deep.name}.txt").write_bytes(texts)
+        shutil.rmtree(deep)
+
+
+def joined_texts(base: Path, files: Iterable[Path]) -> bytes:
+    """Each under its path below `base`."""
+    titled = {(path.relative_to(base).as_posix() if path.is_relative_to(base) else path.name): path for path in files}
+    return b"\n".join(b"==== %s ====\n\n%s" % (os.fsencode(name), titled[name].read_bytes()) for name in sorted(titled))

@@ -87,6 +87,10 @@ def sha256_of(path: Path) -> str:
         return hashlib.file_digest(stream, "sha256").hexdigest()
 
 
+def sha256_of_bytes(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()
+
+
 def file_contains(path: Path, fragment: bytes) -> bool:
     """False for a file that is absent or empty."""
     if not path.is_file() or not path.stat().st_size:

@@ -85,8 +85,11 @@ def call(command: Command) -> int:
     return _as_exit_status(subprocess.call(command.argv, env={**os.environ, **command.environment}))
 
 
-def watch(command: Command, log: IO[bytes], stdout: IO[bytes], stderr: IO[bytes]) -> int:
-    """As `call`, but both outputs also go into `log`, which is left ready to be read."""
+def watch(command: Command, log: IO[bytes], stdout: IO[bytes] | None, stderr: IO[bytes]) -> int:
+    """As `call`, but both outputs also go into `log`, which is left ready to be read.
+
+    Without `stdout`, the command keeps this process's own.
+    """
     import shutil
     import tempfile
     import threading
@@ -105,10 +108,10 @@ def watch(command: Command, log: IO[bytes], stdout: IO[bytes], stderr: IO[bytes]
                 shutil.copyfileobj(own, log)
 
     writing, environment = threading.Lock(), {**os.environ, **command.environment}
-    child = subprocess.Popen(command.argv, stdout=subprocess.PIPE, stderr=subprocess.PIPE, env=environment)
+    child = subprocess.Popen(command.argv, stdout=stdout and subprocess.PIPE, stderr=subprocess.PIPE, env=environment)
     with child, ThreadPoolExecutor() as threads:
         try:
-            list(threads.map(relay, [child.stdout, child.stderr], [stdout, stderr]))
+            list(threads.map(relay, filter(None, [child.stdout, child.stderr]), filter(None, [stdout, stderr])))
         except BaseException:
             child.terminate()
             raise

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections.abc import Iterable
 from typing import Literal, cast
 
 import msgspec
@@ -10,7 +11,7 @@ from torchsmith.system.errors import UsageError, suggest
 
 System = Literal["linux", "windows", "macos"]
 
-_ARCH_ALIASES = {"amd64": "x86_64", "x64": "x86_64", "arm64": "aarch64"}
+_ARCH_ALIASES = {"amd64": "x86_64", "x64": "x86_64", "arm64": "aarch64", "arm": "armv7", "armv7l": "armv7"}
 _KNOWN = ("linux-x86_64", "linux-aarch64", "windows-x86_64", "windows-arm64", "macos-arm64", "macos-x86_64")
 
 
@@ -35,7 +36,8 @@ def host_target() -> Target:
     return target_of("macos" if sys.platform == "darwin" else "linux", os.uname().machine)
 
 
-def parse_target(name: str) -> Target:
+def parse_target(name: str, boards: Iterable[str] = ()) -> Target:
+    """`boards` are further names to suggest."""
     system, _, arch = name.lower().partition("-")
     if str(target := target_of(cast(System, system), arch)) in _KNOWN:
         return target
@@ -44,4 +46,4 @@ def parse_target(name: str) -> Target:
             f"{name} is a 32-bit target, and libtorch is published for 64-bit targets only",
             f"Choose from: {', '.join(_KNOWN)}.",
         )
-    raise UsageError(f"unknown target {name}", suggest(name, _KNOWN))
+    raise UsageError(f"unknown target {name}", suggest(name, [*_KNOWN, *boards]))

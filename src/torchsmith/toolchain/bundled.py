@@ -35,26 +35,37 @@ def build_tool(name: str) -> Path:
     raise TorchsmithError(f"{name} was not found", "Install torchsmith again with pip, which brings it along.")
 
 
+def bundled_clang() -> list[str] | None:
+    """`zig c++` would use libc++, which cannot link to libtorch. `zig clang` is plain Clang."""
+    package = _package_folder("ziglang")
+    if package is None:
+        return None
+    return [str(package / "zig"), "clang", "--driver-mode=g++", "-resource-dir", str(package / "lib")]
+
+
+def bundled_lld() -> list[str] | None:
+    package = _package_folder("ziglang")
+    return [str(package / "zig"), "ld.lld"] if package else None
+
+
 def stand_in_for(gcc: Compiler) -> Compiler | None:
     """The bundled Clang, set up to use `gcc`'s standard library and to make objects that link with `gcc`'s.
 
     An `ld.lld` lies beside it.
     """
-    package = _package_folder("ziglang")
-    if package is None or gcc.family != "gcc" or gcc.target.system != "linux" or len(gcc.argv) > 1:
+    clang, lld = bundled_clang(), bundled_lld()
+    if not clang or not lld or gcc.family != "gcc" or gcc.target.system != "linux" or len(gcc.argv) > 1:
         return None
-    zig = str(package / "zig")
-    # `zig c++` would use libc++, which cannot link to libtorch. `zig clang` is plain Clang.
-    clang = [zig, "clang", "--driver-mode=g++", f"--target={gcc.triple}", "-resource-dir", str(package / "lib")]
+    clang += [f"--target={gcc.triple}"]
     clang += [f"--sysroot={gcc.sysroot}"] if gcc.sysroot else []
     # By itself Clang takes the newest GCC's folder, which may have no C++ headers.
     for folder in gcc.include_dirs:
         clang += ["-stdlib++-isystem", folder] if "c++" in Path(folder).parts else []
     # Clang 18 began to mangle some templates in a way that GCC does not.
     clang += ["-fclang-abi-compat=17", f"-std=gnu++{gcc.default_standard}", "-Qunused-arguments"]
-    tools = cache_folder("tools") / digest(clang, stamp([zig]))
+    tools = cache_folder("tools") / digest(clang, stamp(clang[:1]))
     # Scripts, because GCC and ccache both want a tool to be one word.
-    for name, argv in {"clang++": clang, "ld.lld": [zig, "ld.lld"]}.items():
+    for name, argv in {"clang++": clang, "ld.lld": lld, f"{gcc.triple}-ld.lld": lld}.items():
         write_if_changed(tools / name, f'#!/bin/sh\nexec {shlex.join(argv)} "$@"\n', executable=True)
     try:
         return describe_compiler([str(tools / "clang++")])

@@ -16,6 +16,7 @@ from torchsmith.system.target import Target, host_target
 from torchsmith.toolchain import visual_studio
 from torchsmith.toolchain.bundled import stand_in_for
 from torchsmith.toolchain.compiler import INSTALL_A_COMPILER, Compiler, describe_compiler, is_cl
+from torchsmith.toolchain.system import TargetSystem
 
 WRAPPER_NAME = "torchsmith-c++"
 _LAUNCHERS = ("ccache", "sccache", "distcc", "icecc")
@@ -33,6 +34,9 @@ class Toolchain(msgspec.Struct, frozen=True):
     is_named: bool = False
     environment: dict[str, str] = {}
     """What its tools need beyond the user's own variables: Visual Studio's developer environment."""
+    system: TargetSystem | None = None
+    """Set for another Linux than this machine's."""
+    c_compiler: str | None = None
 
     @property
     def label(self) -> str:
@@ -61,12 +65,8 @@ def choose_toolchain(
 ) -> Toolchain:
     """`named` maps each option or setting that can name a compiler to its value, the strongest first."""
     target = target or host_target()
-    variables = {variable: os.environ.get(variable) for variable in ("TORCHSMITH_CXX", "CXX")}
-    # `make CXX=torchsmith-c++` hands that variable down to the wrapper itself.
-    wishes = [(origin, text) for origin, text in {**named, **variables}.items() if text and WRAPPER_NAME not in text]
-    if wishes:
-        reporter.detail(f"compiler: {wishes[0][1]}, named by {wishes[0][0]}")
-        words = _words_of(wishes[0][1])
+    if wish := first_wish(named, reporter):
+        words = words_of(wish)
     elif target.system == "windows":
         words = ["cl" if host_target().system == "windows" else "clang-cl"]
         reporter.detail(f"compiler: none is named, and {target} needs {words[0]}")
@@ -77,10 +77,20 @@ def choose_toolchain(
     environment = {}
     if host_target().system == "windows" and any(is_cl(words[index:]) for index in range(len(words))):
         environment = _visual_studio_environment(target, newest_msvc, reporter)
-    toolchain = toolchain_of(words, accelerate=accelerate, is_named=bool(wishes), environment=environment)
+    toolchain = toolchain_of(words, accelerate=accelerate, is_named=bool(wish), environment=environment)
     if toolchain.stand_in:
         reporter.detail("compiler: the bundled Clang stands in for it, since GCC has no header modules")
     return toolchain
+
+
+def first_wish(named: Mapping[str, str | None], reporter: Reporter) -> str | None:
+    variables = {variable: os.environ.get(variable) for variable in ("TORCHSMITH_CXX", "CXX")}
+    for origin, text in {**named, **variables}.items():
+        # `make CXX=torchsmith-c++` hands that variable down to the wrapper itself.
+        if text and WRAPPER_NAME not in text:
+            reporter.detail(f"compiler: {text}, named by {origin}")
+            return text
+    return None
 
 
 def _visual_studio_environment(target: Target, newest_msvc: int | None, reporter: Reporter) -> dict[str, str]:
@@ -101,16 +111,22 @@ def toolchain_of(
 ) -> Toolchain:
     """`words` is a compiler, perhaps with a launcher before it and flags after it. A named one is obeyed."""
     environment = dict(environment or {})
-    launcher = [_on_path(word, None) for word in words[:-1] if is_launcher(word)]
-    program, *flags = words[len(launcher) :]
-    path = _on_path(program, environment.get("PATH"))
-    # Distributions put links named g++ that lead to ccache at the front of PATH.
-    if is_launcher(real := str(Path(path).resolve())):
-        launcher, path = launcher or [real], _behind_launcher(Path(program).name)
-    compiler = describe_compiler([path, *flags], environment)
+    launcher, command = resolved_command(words, environment.get("PATH"))
+    compiler = describe_compiler(command, environment)
     refuse_unsupported(compiler)
     stand_in = stand_in_for(compiler) if accelerate and not is_named else None
     return Toolchain(compiler, tuple(launcher), stand_in, accelerate, is_named, environment)
+
+
+def resolved_command(words: Sequence[str], search_path: str | None) -> tuple[list[str], list[str]]:
+    """The launcher, and the compiler with its flags, by their full paths."""
+    launcher = [_on_path(word, None) for word in words[:-1] if is_launcher(word)]
+    program, *flags = words[len(launcher) :]
+    path = _on_path(program, search_path)
+    # Distributions put links named g++ that lead to ccache at the front of PATH.
+    if is_launcher(real := str(Path(path).resolve())):
+        launcher, path = launcher or [real], _behind_launcher(Path(program).name)
+    return launcher, [path, *flags]
 
 
 def refuse_unsupported(compiler: Compiler) -> None:
@@ -134,7 +150,7 @@ def is_launcher(program: str) -> bool:
     return Path(program).stem in _LAUNCHERS
 
 
-def _words_of(text: str) -> list[str]:
+def words_of(text: str) -> list[str]:
     if shutil.which(text):
         return [text]
     try:

@@ -125,10 +125,13 @@ int main() {
 """
     write_tree(folder, {"main.c": source})
     os.link(next(cuda_sdk.parent.glob("nvidia/*/lib/libnvrtc.so.13")), folder / "libnvrtc.so.13")
-    shell("gcc", "main.c", "-L.", "-l:libnvrtc.so.13", "-Wl,-rpath,$ORIGIN")
+    build = ["gcc", "main.c", "-L.", "-l:libnvrtc.so.13", "-Wl,-rpath,$ORIGIN"]
+    shell(*build)
     # The machine's own toolkit must not supply it.
     command = ["/lib64/ld-linux-x86-64.so.2", "--inhibit-cache", "./a.out"]
-    shell(*explained(shell, "lazy-lib-missing", *command).typed())
+    found = explained(shell, "lazy-lib-missing", *command)
+    shell(*found.typed())
+    shell(*build, *found.typed(1))
     shell(*command)
 
 

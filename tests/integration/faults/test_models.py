@@ -97,7 +97,8 @@ def test_model_newer_than_runtime(shell, folder, debian_sdk):
     write_tree(
         folder,
         {
-            "old.cpp": "#include <torch/csrc/jit/serialization/import.h>\nint main(int, char** words) { torch::jit::load(words[1]); }\n"
+            "old.cpp": "#include <torch/csrc/jit/serialization/import.h>\nint main(int,"
+            " char** words) { torch::jit::load(words[1]); }\n"
         },
     )
     shell("g++", "old.cpp", "-o", "old", "-ltorch_cpu", "-lc10")

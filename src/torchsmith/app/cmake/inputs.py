@@ -1,13 +1,16 @@
 """What CMake is given: an initial cache, and hooks that run at the project's start and end."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 
+from torchsmith.app.running import runner_for
 from torchsmith.app.setup import BuildOptions, Setup
 from torchsmith.export.cmake_package import runtime_settings
 from torchsmith.export.quoting import cmake_text, cmake_value
 from torchsmith.recipe import gnu, msvc
 from torchsmith.recipe.model import Recipe
+from torchsmith.system.errors import TorchsmithError
 from torchsmith.system.files import absolute
 from torchsmith.system.process import join_words
 from torchsmith.system.target import host_target
@@ -80,6 +83,8 @@ def cache_variables(
         **_flag_variables(options, for_cl=setup.toolchain.compiler.speaks_msvc),
         **nvidia_variables(setup.recipe),
     }
+    for name, value in system_variables(setup, options).items():
+        variables[name] = " ".join(filter(None, [value, variables.get(name)]))
     if cuda:
         variables["CMAKE_CUDA_COMPILER"] = cmake_value([cuda.nvcc])
         variables["CMAKE_CUDA_HOST_COMPILER"] = cmake_value([Path(cuda.host.argv[0])])
@@ -99,6 +104,37 @@ def _compiler_variables(setup: Setup) -> dict[str, str]:
         variables["CMAKE_SYSTEM_NAME"] = {"linux": "Linux", "windows": "Windows", "macos": "Darwin"}[target.system]
         variables["CMAKE_SYSTEM_PROCESSOR"] = target.arch
     return variables
+
+
+def system_variables(setup: Setup, options: BuildOptions) -> dict[str, str]:
+    """For another system than this machine's, and for running tests there."""
+    system, variables = setup.toolchain.system, {}
+    is_cross = setup.recipe.target != host_target()
+    # A build needs no qemu. Tests ask for it before they start.
+    with suppress(TorchsmithError):
+        if runner := runner_for(setup, options):
+            variables["CMAKE_CROSSCOMPILING_EMULATOR" if is_cross else "CMAKE_TEST_LAUNCHER"] = cmake_value(runner)
+    if system is None:
+        return variables
+    variables["CMAKE_C_COMPILER"] = cmake_value([Path(setup.toolchain.c_compiler or "cc")])
+    variables |= dict.fromkeys(["CMAKE_C_FLAGS_INIT", "CMAKE_CXX_FLAGS_INIT"], join_words(system.cpu_flags))
+    rpath = join_words([*gnu.rpath_flags(system.runtime_dirs), *gnu.platform_link_flags(setup.recipe)])
+    variables |= {f"CMAKE_{kind}_LINKER_FLAGS_INIT": rpath for kind in ("EXE", "SHARED")}
+    # This machine's own libraries must not be found. A prefix that the user names still is.
+    variables["CMAKE_FIND_ROOT_PATH"] = cmake_value([system.root])
+    variables["CMAKE_FIND_ROOT_PATH_MODE_PROGRAM"] = "NEVER"
+    variables["CMAKE_SYSTEM_IGNORE_PREFIX_PATH"] = "/;/usr;/usr/local"
+    return variables
+
+
+def toolchain_file(setup: Setup, options: BuildOptions, package_dir: str) -> str:
+    """For the user's own CMake. `package_dir` is in CMake's syntax."""
+    variables = {**_compiler_variables(setup), **system_variables(setup, options)}
+    launcher = cmake_value(setup.wrapper(is_existing_project=True))
+    variables |= {"CMAKE_CXX_COMPILER_LAUNCHER": launcher} if launcher else {}
+    lines = [f"set({name} {cmake_text(value)})" for name, value in variables.items()]
+    header = f"# Written by torchsmith for libtorch {setup.recipe.sdk.label} on {setup.recipe.target}."
+    return "\n".join([header, *lines, f'set(Torch_DIR {package_dir} CACHE PATH "")', ""])
 
 
 def _flag_variables(options: BuildOptions, *, for_cl: bool) -> dict[str, str]:

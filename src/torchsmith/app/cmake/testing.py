@@ -39,7 +39,10 @@ def matches(name: str, pattern: str) -> bool:
     return bool(unwanted and re.search(r"^$|[*?.]", wanted)) and any_part(wanted or "*") and not any_part(unwanted)
 
 
-def plan_tests(build_folder: Path, programs: Sequence[Path], pattern: str | None) -> list[Command]:
+def plan_tests(
+    build_folder: Path, programs: Sequence[Path], pattern: str | None, runner: tuple[str, ...] = ()
+) -> list[Command]:
+    """`runner` goes before each program. CTest has been told of it already."""
     ctest = (str(build_tool("ctest")), "--test-dir", str(build_folder))
     listing = capture([*ctest, "--show-only=json-v1"])
     if listing.status:
@@ -50,14 +53,14 @@ def plan_tests(build_folder: Path, programs: Sequence[Path], pattern: str | None
         raise TorchsmithError("the project has no tests", "Add enable_testing() and add_test() to its CMakeLists.txt.")
     run = (*ctest, "--output-on-failure")
     if pattern is None:
-        return [Command(run)] if tests else [Command((str(path),)) for path in unregistered]
+        return [Command(run)] if tests else [Command((*runner, str(path))) for path in unregistered]
 
     def by_number(numbers: list[int]) -> tuple[str, ...]:
         return (*run, "--tests-information", ",".join(map(str, [0, 0, 0, *numbers])))
 
     # One CTest test may be a whole GoogleTest program, whose cases CTest does not know.
     suites = {
-        by_number([number]): Path(test.command[0])
+        by_number([number]): Path(test.command[len(runner) if tuple(test.command[: len(runner)]) == runner else 0])
         for number, test in enumerate(tests, 1)
         if test.command and not any("--gtest_filter" in word for word in test.command)
     }
@@ -69,9 +72,9 @@ def plan_tests(build_folder: Path, programs: Sequence[Path], pattern: str | None
     suites = {argv: program for argv, program in suites.items() if argv not in [by_number([n]) for n in whole]}
     commands = [Command(by_number(whole))] if whole else []
     known = [test.name for test in tests]
-    suites |= {(str(path),): path for path in unregistered}
+    suites |= {(*runner, str(path)): path for path in unregistered}
     for argv, program in suites.items():
-        cases = _cases_of(program) if _is_googletest(program) else []
+        cases = _cases_of(program, runner) if _is_googletest(program) else []
         known += cases
         if chosen := [case for case in cases if matches(case, pattern)]:
             commands.append(Command(argv, {"GTEST_FILTER": ":".join(chosen)}))
@@ -98,9 +101,9 @@ def _is_googletest(program: Path) -> bool:
     return file_contains(program, b"MakeAndRegisterTestInfo") or file_contains(program, b"GTEST_SHARD_INDEX")
 
 
-def _cases_of(program: Path) -> list[str]:
+def _cases_of(program: Path, runner: tuple[str, ...]) -> list[str]:
     cases, suite = [], ""
-    for line in capture([program, "--gtest_list_tests"], {"GTEST_FILTER": "*"}).text.splitlines():
+    for line in capture([*runner, program, "--gtest_list_tests"], {"GTEST_FILTER": "*"}).text.splitlines():
         name = line.partition("#")[0].strip()
         if not line.startswith(" "):
             suite = name if name.endswith(".") else ""

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,11 +16,14 @@ class _Opens(NamedTuple):
     opened: str
     needed: str = ""
     """The one without which the opener cannot do its work."""
+    suffix: str = ""
+    """Of the opener, where the row is for one platform."""
 
 
 _TABLE = (
-    _Opens(r"torch_cpu", r"mkl_\w+"),
-    _Opens(r"mkl_(core|rt)", r"mkl_\w+", "mkl_def"),
+    _Opens(r"torch_cpu", r"mkl_(core|intel_thread)", suffix=".dll"),
+    _Opens(r"mkl_rt", r"mkl_(core|sequential|(intel|gnu)_thread|(intel|gf)_lp64)", "mkl_core"),
+    _Opens(r"mkl_core", r"mkl_(def|mc3?|avx\w*|vml_\w+)", "mkl_def"),
     _Opens(
         r"torch_cuda(_cu|_cpp)?",
         r"caffe2_nvrtc|torch_cuda_linalg|nvrtc|nvjitlink|cu(solver|sparse|fft|rand|pti|blas|blaslt)|cudnn|zlibwapi",
@@ -28,7 +31,8 @@ _TABLE = (
     ),
     _Opens(r"nvrtc", r"nvrtc-builtins", "nvrtc-builtins"),
     _Opens(r"cudnn", r"cudnn_\w+|zlibwapi|nvrtc", "cudnn_ops"),
-    _Opens(r"nvshmem_host", r"nvshmem_(bootstrap|transport)_\w+"),
+    _Opens(r"nvshmem_host", r"nvshmem_(bootstrap_uid|transport_ib\w+)"),
+    _Opens(r"cupti", r"nvperf_(host|target)"),
     _Opens(r"nvinfer\w*", r"nvinfer_builder_resource\w*"),
 )
 _LIBRARY_NAME = re.compile(r"(?:lib)?(.+?)(?:-[0-9a-f]{8})?(?:(?:64)?_\d+)*(?:\.\d+)?\.(?:so(?:\.\d+)*|dll|dylib)")
@@ -40,9 +44,18 @@ def short_name(file_name: str) -> str:
     return found[1] if found else ""
 
 
-def opens(opener: Path, candidate: Path) -> bool:
-    own, other = short_name(opener.name), short_name(candidate.name)
-    return own != other and any(re.fullmatch(row.opener, own) and re.fullmatch(row.opened, other) for row in _TABLE)
+def opened_by(opener: Path, folders: Iterable[Path]) -> list[Path]:
+    """Each library comes from the first of `folders` that has it."""
+    own = short_name(opener.name)
+    rows = [row for row in _TABLE if re.fullmatch(row.opener, own) and opener.name.lower().endswith(row.suffix)]
+    opened: dict[str, list[Path]] = {}
+    for folder in filter(os.path.isdir, folders) if rows else ():
+        for path in sorted(folder.iterdir()):
+            name = short_name(path.name)
+            if name != own and any(re.fullmatch(row.opened, name) for row in rows) and path.is_file():
+                group = opened.setdefault(name, [])
+                group += [path] if not group or group[0].parent == folder else []
+    return [path for group in opened.values() for path in group]
 
 
 def absent_companions(loaded: LoadMap) -> Iterator[tuple[Loaded, str]]:

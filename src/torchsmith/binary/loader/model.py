@@ -21,6 +21,13 @@ class Surroundings(msgspec.Struct, frozen=True):
     current_folder: Path | None = None
     last_resort: tuple[Path, ...] = ()
     """Where a library's needs are when the program that opens it has loaded them already."""
+    glibc: tuple[int, ...] = ()
+    """The version of a system that is not at hand."""
+    expected: tuple[str, ...] = ()
+    """Further libraries that the system is taken to have."""
+    target: Target | None = None
+    cpu: str = ""
+    """These two are set where the user has said which machine it is."""
 
 
 class Place(msgspec.Struct, frozen=True):

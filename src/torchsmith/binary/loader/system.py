@@ -8,6 +8,7 @@ VC_RUNTIME = re.compile(r"(?i)(msvcp|vcruntime|vcomp|concrt|vccorlib)140(_\w+)?(
 """Microsoft's redistributable: on most Windows machines, but no part of Windows."""
 DEBUG_RUNTIME = re.compile(r"(?i)((msvcp|vcruntime|vcomp|concrt)140(_\d)?d(_\w+)?|ucrtbased)\.dll")
 """Only on machines with Visual Studio."""
+ZLIB = "libz.so.1"
 GPU_DRIVER = re.compile(r"(?i)lib(cuda|nvidia-ml)\.so.*|(nvcuda|nvml)\.dll")
 
 _PART_OF = {
@@ -29,4 +30,5 @@ def is_part_of(system: System, name: str) -> bool:
 
 
 def is_usually_there(system: System, name: str) -> bool:
-    return is_part_of(system, name) or bool(VC_RUNTIME.fullmatch(name) or GPU_DRIVER.fullmatch(name))
+    is_added = name == ZLIB or VC_RUNTIME.fullmatch(name) or GPU_DRIVER.fullmatch(name)
+    return is_part_of(system, name) or bool(is_added)

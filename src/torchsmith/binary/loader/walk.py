@@ -84,7 +84,8 @@ class _Walk:
             foreign.append(binary)
         absent = Absent(name, importer.path, tuple(tried), tuple(foreign), damage)
         is_usual = is_usually_there(self.target.system, name) or DEBUG_RUNTIME.fullmatch(name)
-        if is_usual and not damage and self.surroundings.system_root is None:
+        is_assumed = (is_usual and self.surroundings.system_root is None) or name in self.surroundings.expected
+        if is_assumed and not damage:
             self.assumed.setdefault(self._key(name), absent)
         elif not is_optional:
             self.missing[self._key(name)] = absent

@@ -42,10 +42,11 @@ from torchsmith.system.report import Reporter
 from torchsmith.system.target import host_target
 from torchsmith.system.windows import allows_long_paths
 from torchsmith.toolchain import visual_studio
-from torchsmith.toolchain.bundled import build_tool
+from torchsmith.toolchain.bundled import build_tool, bundled_clang
 from torchsmith.toolchain.choice import Toolchain, choose_toolchain
 from torchsmith.toolchain.compiler import describe_compiler
 from torchsmith.toolchain.cuda import choose_host_compiler
+from torchsmith.toolchain.system import emulator_for, triple_of
 
 TOOL_MISSING = Kind(
     "tool-missing",
@@ -167,6 +168,9 @@ class Doctor:
                 summary = 'No Visual Studio has the workload "Desktop development with C++"'
                 yield TOOL_MISSING.found(summary, [], fix, proven=True)
                 return
+        if self.target.system == "linux" and self.target != host_target() and not self.named_compiler:
+            yield from self._cross_tools()
+            return
         try:
             # The compiler that a project's file names is not run: the project may be a stranger's.
             self.toolchain = choose_toolchain(
@@ -187,6 +191,20 @@ class Doctor:
                 make_recipe(self.sdk, used)
         except TorchsmithError as error:
             yield _problem(TOOL_MISSING, error)
+
+    def _cross_tools(self) -> Results:
+        triple = triple_of(self.target)
+        if gcc := shutil.which(f"{triple}-g++"):
+            yield f"in use: {describe_compiler([gcc]).label}: {gcc}"
+        elif bundled_clang() and self.target.arch != "armv7":
+            yield "in use: the bundled Clang, with conda-forge's sysroot"
+        else:
+            fix = install_command(f"g++-{triple}")
+            yield TOOL_MISSING.found(f"There is no compiler for {self.target}", [], fix, proven=True)
+        try:
+            yield f"emulator: {emulator_for(self.target, Path(), None)[0]}"
+        except TorchsmithError as error:
+            yield _problem(TOOL_MISSING, error, "warning")
 
     @cached_property
     def _other_compilers(self) -> dict[str, str]:

@@ -7,10 +7,10 @@ from pathlib import Path
 from torchsmith.binary.library import read_binary
 from torchsmith.binary.loader.linux import system_folders
 from torchsmith.binary.model import Binary
-from torchsmith.binary.versions import newest_tag, numbers_of, unmet_versions
+from torchsmith.binary.versions import above_floor, newest_tag, numbers_of, unmet_versions
 from torchsmith.diagnose.advice import typed
 from torchsmith.diagnose.case import Case
-from torchsmith.diagnose.finding import Finding, Kind, listed
+from torchsmith.diagnose.finding import Finding, Kind, dotted, listed
 from torchsmith.diagnose.log.text import line_of
 from torchsmith.diagnose.program import Program, why_loaded
 from torchsmith.diagnose.registry import loader_log_rule, log_rule, program_rule
@@ -39,20 +39,25 @@ _NEVER_REPLACE = "Do not replace the system's glibc."
 
 @program_rule
 def glibc_too_old(program: Program) -> Finding | None:
-    if not (short := [one for one in unmet_versions(program.map) if one[2].startswith("GLIBC_")]):
+    unmet = [one for one in unmet_versions(program.map) if one[2].startswith("GLIBC_")]
+    if not (short := [*((importer, tag) for importer, _, tag in unmet), *above_floor(program.map)]):
         return None
-    importer, provider, tag = max(short, key=lambda one: numbers_of(one[2]))
-    has = newest_tag((one for file in program.map.files for one in file.binary.versions_defined), "GLIBC_")
+    importer, tag = max(short, key=lambda one: numbers_of(one[1]))
+    defined = (one for file in program.map.files for one in file.binary.versions_defined)
+    has = newest_tag(defined, "GLIBC_") if unmet else f"GLIBC_{dotted(program.map.surroundings.glibc)}"
     symbols = [one.name for one in program.symbols(importer.path).wanted if one.version == tag]
-    if any(TORCH_LIBRARY.fullmatch(one.path.name) for one, _, _ in short):
+    if any(TORCH_LIBRARY.fullmatch(one.path.name) for one, _ in short):
         fix = (
             "Use a system with a newer glibc, or an older libtorch: wheels up to 2.5 need glibc 2.17, later ones 2.28."
         )
     else:
         fix = f"Build {importer.path.name} for that glibc: give torchsmith `--glibc {has.removeprefix('GLIBC_')}`."
     return GLIBC_FLOOR.found(
-        f"{listed(one.path.name for one, _, _ in short)} needs {tag}, and the system has {has}",
-        [f"{importer.path} needs {tag}" + (f" for {listed(symbols)}" if symbols else ""), why_loaded(provider)],
+        f"{listed(one.path.name for one, _ in short)} needs {tag}, and the system has {has}",
+        [
+            f"{importer.path} needs {tag}" + (f" for {listed(symbols)}" if symbols else ""),
+            unmet and why_loaded(unmet[0][1]),
+        ],
         f"{fix} {_NEVER_REPLACE}",
         proven=True,
     )

@@ -157,6 +157,13 @@ def _not_found(absent: Sequence[Absent], program: Program) -> Finding:
     may_be_loaded = (
         program.root.kind == "library" and first.importer == program.root.path and program.system != "windows"
     )
+    # Another Linux may have what this one lacks, but hardly libtorch or what that needs.
+    is_unknown = program.system == "linux" and program.map.surroundings.system_root is None
+    may_be_there = is_unknown and not any(
+        TORCH_LIBRARY.fullmatch(name) or is_from_nvidia(name)
+        for one in absent
+        for name in (one.name, one.importer.name)
+    )
     return kind.found(
         f"{first.importer.name} needs {listed(one.name for one in absent if one.importer == first.importer)},"
         " which the loader does not find",
@@ -171,7 +178,7 @@ def _not_found(absent: Sequence[Absent], program: Program) -> Finding:
         ],
         fix,
         proven=True,
-        severity="warning" if may_be_loaded else "error",
+        severity="warning" if may_be_loaded or may_be_there else "error",
     )
 
 

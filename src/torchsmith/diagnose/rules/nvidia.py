@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from torchsmith.binary.loader.by_name import absent_companions, opens
+from torchsmith.binary.loader.by_name import absent_companions, opened_by
 from torchsmith.diagnose.advice import typed
 from torchsmith.diagnose.case import Case
 from torchsmith.diagnose.finding import Finding, Kind, listed
@@ -42,11 +42,14 @@ def companions_absent(program: Program) -> Finding | None:
             for folder in homes
             if os.path.isfile(twin := folder / opener.path.name) and twin.stat().st_size == opener.path.stat().st_size
         )
-        copies = [path for folder in same for path in sorted(folder.iterdir()) if opens(opener.path, path)]
+        copies = opened_by(opener.path, same)
+        # The program's RUNPATH does not serve what a library opens.
+        is_searched = program.system != "linux" or opener.binary.search_path or "RUNPATH" not in opener.reason
+        relink = "" if is_searched else f" Link {program.name} with `-Wl,--disable-new-dtags` too."
         return LAZY_LIB_MISSING.found(
             f"{opener.path.name} opens {example} by name, and it is not there",
             [why_loaded(opener), f"{opener.path.parent} has no {example}", copies and f"it is in {copies[0].parent}"],
-            f"Run {typed('cp', *copies, opener.path.parent)}."
+            f"Run {typed('cp', *copies, opener.path.parent)}.{relink}"
             if copies and os.name != "nt"
             else f"Copy {example} beside it, from the same package. `torchsmith bundle` takes such files along.",
             proven=True,

@@ -1,15 +1,20 @@
 """An SDK, a compiler and a processor that do not belong together."""
 
 import re
+from collections.abc import Iterable
 from pathlib import Path
 
+import msgspec
+
 from torchsmith.binary.library import read_binary
+from torchsmith.binary.loader.model import Loaded
 from torchsmith.binary.raw import mapped
-from torchsmith.diagnose.advice import typed
+from torchsmith.diagnose.advice import Advice, typed
 from torchsmith.diagnose.case import Case
 from torchsmith.diagnose.finding import Finding, Kind, counted
 from torchsmith.diagnose.log.text import line_of
-from torchsmith.diagnose.registry import log_rule
+from torchsmith.diagnose.program import Program
+from torchsmith.diagnose.registry import log_rule, program_rule
 from torchsmith.diagnose.sdks import TORCH_LIBRARY, titled
 from torchsmith.sdk.model import Sdk
 from torchsmith.system.errors import DamagedFileError
@@ -175,27 +180,54 @@ def atomics_on_an_older_core(case: Case) -> Finding | None:
     emulated = case.option("-cpu") or ""
     features = re.search(r"^Features.*", read_if_present(Path("/proc/cpuinfo")), re.MULTILINE)
     lacks = re.match(_WITHOUT_ATOMICS, emulated) if emulated else features and "atomics" not in features[0]
-    files = [
-        one
-        for program in programs
-        for one in program.map.files
-        if not one.reason or TORCH_LIBRARY.fullmatch(one.path.name)
-    ]
-    culprit = next(
-        (one for one in files if unguarded_atomics(one.path) >= (_FEWEST_TO_BE_SURE if one.reason else 1)), None
-    )
+    culprit = next(filter(None, map(_with_atomics, programs)), None)
     if programs and not (lacks and culprit):
         return None
+    evidence = [sign and line_of(sign), lacks and f"{emulated or 'this processor'} has no atomics"]
+    return _illegal_instruction(culprit, evidence, case.advice)
+
+
+@program_rule
+def atomics_for_an_older_board(program: Program) -> Finding | None:
+    cpu = program.map.surroundings.cpu
+    culprit = program.root.target.arch == "aarch64" and re.match(_WITHOUT_ATOMICS, cpu) and _with_atomics(program)
+    if not culprit:
+        return None
+    finding = _illegal_instruction(culprit, [f"{cpu} has no atomics"], program.advice)
+    # A few such bytes in the program's own code may be constants, or lie behind a test of its own.
+    return finding if culprit.reason else msgspec.structs.replace(finding, severity="warning")
+
+
+@program_rule
+def built_for_another_target(program: Program) -> Finding | None:
+    wanted, own = program.map.surroundings.target, program.root.target
+    if wanted in (None, own):
+        return None
+    return WRONG_PLATFORM_SDK.found(
+        f"{program.name} is for {own}, and the target is {wanted}",
+        [f"{program.root.path} is for {own}"],
+        "Build it again, with the same --target.",
+        proven=True,
+    )
+
+
+def _with_atomics(program: Program) -> Loaded | None:
+    files = (one for one in program.map.files if not one.reason or TORCH_LIBRARY.fullmatch(one.path.name))
+    return next(
+        (one for one in files if unguarded_atomics(one.path) >= (_FEWEST_TO_BE_SURE if one.reason else 1)), None
+    )
+
+
+def _illegal_instruction(culprit: Loaded | None, evidence: Iterable[object], advice: Advice) -> Finding:
     is_own = culprit and not culprit.reason
     return ARM_ILLEGAL_INSTRUCTION.found(
         f"{culprit.path.name if culprit else 'This libtorch'} uses ARMv8.1's atomics, which the processor lacks",
         [
-            sign and line_of(sign),
-            lacks and f"{emulated or 'this processor'} has no atomics",
+            *evidence,
             culprit
             and f"{culprit.path} has them unguarded, in {counted(unguarded_atomics(culprit.path), 'place')} or more",
         ],
-        case.advice.compile_with("-march=armv8-a") + "."
+        advice.compile_with("-march=armv8-a") + "."
         if is_own
         else "Use a release that runs there: `torchsmith sdk install 2.9.1 --target linux-aarch64`.",
         proven=culprit,

@@ -1,0 +1,190 @@
+"""`bundle`: builds the program if need be, and works out what its target is like."""
+
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+
+import msgspec
+
+from torchsmith.app import jobs
+from torchsmith.app.setup import BuildOptions
+from torchsmith.binary.library import format_of, read_binary
+from torchsmith.binary.loader.model import Surroundings
+from torchsmith.binary.loader.system import DEBUG_RUNTIME, VC_RUNTIME, ZLIB
+from torchsmith.binary.loader.windows import in_any_case
+from torchsmith.binary.model import Binary
+from torchsmith.binary.versions import glibc_needed
+from torchsmith.bundle import assembly
+from torchsmith.bundle.contents import Contents, Search, gather, included_files
+from torchsmith.bundle.manifest import Manifest
+from torchsmith.bundle.placing import earlier_files
+from torchsmith.bundle.policy import CXX_RUNTIME
+from torchsmith.bundle.verify import runner_of, verify
+from torchsmith.diagnose.finding import Finding, counted, listed
+from torchsmith.diagnose.sdks import TORCH_LIBRARY
+from torchsmith.project.choice import choose_sdk
+from torchsmith.project.settings import find_project
+from torchsmith.system.errors import TorchsmithError, UsageError
+from torchsmith.system.files import absolute
+from torchsmith.system.report import Reporter
+from torchsmith.system.target import Target
+from torchsmith.toolchain.cross import USUAL_GLIBC, glibc_of
+from torchsmith.toolchain.parts import Parts, glibc_versions
+from torchsmith.toolchain.system import emulator_for, triple_of
+
+
+class BundleOptions(msgspec.Struct, frozen=True):
+    output: Path
+    program: str | None = None
+    excluded: tuple[str, ...] = ()
+    debug_symbols: Path | None = None
+    verify: bool = False
+    arguments: tuple[str, ...] = ()
+
+
+class Bundled(msgspec.Struct, frozen=True):
+    manifest: Manifest | None
+    """None after a dry run that would have to build first."""
+    warnings: tuple[Finding, ...] = ()
+    built: jobs.Built | None = None
+
+
+class _Destination(msgspec.Struct, frozen=True):
+    """What is known of the machine that the bundle is for."""
+
+    target: Target
+    parts: Parts
+    glibc: tuple[int, ...] = ()
+    sysroot: Path | None = None
+
+    def supply(self, name: str) -> Path | None:
+        if VC_RUNTIME.fullmatch(name) and self.target.arch == "x86_64":
+            return next(filter(Path.is_file, [in_any_case(self.parts.get("vc-runtime", "x86_64"), name)]), None)
+        # A system that is known by its glibc alone may have any libstdc++.
+        part = "zlib" if name == ZLIB else "gcc-runtime" if name in CXX_RUNTIME and self.glibc else None
+        if part and not self.sysroot and glibc_versions(self.target.arch):
+            return self.parts.get(part, self.target.arch) / "lib" / name
+        return None
+
+    def emulator(self, contents: Contents, cpu: str | None) -> Sequence[str]:
+        """On the oldest system that is promised, or else on this machine's files for that processor."""
+        debians = Path("/usr", triple_of(self.target))
+        if self.sysroot or (not self.glibc and debians.is_dir()):
+            return emulator_for(self.target, self.sysroot or debians, cpu)
+        wanted = self.glibc or max(USUAL_GLIBC, glibc_needed(contents.binaries))
+        fitting = [
+            version for version in glibc_versions(self.target.arch) if version >= glibc_needed(contents.binaries)
+        ]
+        root = self.parts.sysroot(max([wanted, *fitting[:1]]), self.target.arch)
+        runtime = self.parts.get("gcc-runtime", self.target.arch) / "lib"
+        return (*emulator_for(self.target, root, cpu), "-E", f"LD_LIBRARY_PATH={runtime}")
+
+
+def bundle(paths: Sequence[Path], options: BuildOptions, wishes: BundleOptions, reporter: Reporter) -> Bundled:
+    output = absolute(wishes.output)
+    earlier_files(output)
+    included = included_files(options.includes, output)
+    program, built = _program_of(paths, options, wishes.program, reporter)
+    if program is None:
+        return Bundled(None, built=built)
+    options = _for_program(program, options)
+    destination = _destination_of(program.target, options, built, reporter)
+    contents = _contents_of(program, included, destination, options, wishes, built, reporter)
+    for item in contents.items:
+        if item.source.resolve().is_relative_to(output.resolve()):
+            raise UsageError(f"{item.source} lies in {output}, which is about to be replaced", "Give -o another name.")
+    board = options.sdk.board
+    emulator = partial(destination.emulator, contents, (board.emulated_cpu or board.cpu) if board else None)
+    runner = runner_of(program.target, emulator) if wishes.verify else ()
+    assembled = assembly.assemble(contents, board.cpu if board else None, reporter)
+    if options.sdk.policy.dry_run:
+        return Bundled(assembled.manifest, built=built)
+
+    def start(drafted: Path) -> None:
+        if wishes.verify:
+            verify(runner, drafted, wishes.arguments, reporter)
+            reporter.note(
+                f"{drafted.name} ran from an empty folder" + (f", in {Path(runner[0]).name}" if runner else "")
+            )
+
+    cpu = (board.cpu or "") if board else ""
+    surroundings = Surroundings(destination.sysroot, glibc=destination.glibc, expected=contents.outside, cpu=cpu)
+    warnings = assembly.deliver(assembled, output, surroundings, start, reporter)
+    if wishes.debug_symbols:
+        count = assembly.keep_debug_symbols(assembled.copies, absolute(wishes.debug_symbols))
+        reporter.note(f"put {counted(count, 'file')} of debug symbols into {wishes.debug_symbols}")
+    return Bundled(assembled.manifest, tuple(warnings), built)
+
+
+def _program_of(
+    paths: Sequence[Path], options: BuildOptions, name: str | None, reporter: Reporter
+) -> tuple[Binary | None, jobs.Built | None]:
+    is_binary = [path.is_file() and format_of(path) in ("elf", "pe", "mach-o") for path in paths]
+    if len(paths) == 1 and is_binary[0]:
+        binary = read_binary(paths[0].resolve(), options.sdk.target.arch if options.sdk.target else "")
+        if binary.kind == "program":
+            return binary, None
+        if binary.kind == "library":
+            raise UsageError(f"{paths[0]} is a library", "Name the program, and give the library to --include.")
+    if any(is_binary[index] and read_binary(path).kind == "program" for index, path in enumerate(paths)):
+        raise UsageError("a bundle has one program", "Name it alone, and give other files to --include.")
+    built = jobs.build(paths, msgspec.structs.replace(options, release=True), reporter, program=name, to_run=True)
+    if options.sdk.policy.dry_run:
+        return None, built
+    return read_binary(next(iter(built.programs.values()))), built
+
+
+def _for_program(program: Binary, options: BuildOptions) -> BuildOptions:
+    if options.sdk.target and options.sdk.target != program.target:
+        raise TorchsmithError(
+            f"{program.path} is for {program.target}, not for {options.sdk.target}",
+            "Leave out --target, or name its sources to have it built for that target.",
+        )
+    return options.for_target(program.target)
+
+
+def _destination_of(
+    target: Target, options: BuildOptions, built: jobs.Built | None, reporter: Reporter
+) -> _Destination:
+    wish, parts = options.system_wish, options.parts(reporter)
+    if built and (system := built.setup.toolchain.system):
+        return _Destination(target, parts, system.glibc, system.root if system.is_whole else None)
+    return _Destination(
+        target, parts, wish.glibc or (glibc_of(wish.sysroot, target) if wish.sysroot else ()), wish.sysroot
+    )
+
+
+def _contents_of(
+    program: Binary,
+    included: dict[str, Path],
+    destination: _Destination,
+    options: BuildOptions,
+    wishes: BundleOptions,
+    built: jobs.Built | None,
+    reporter: Reporter,
+) -> Contents:
+    def gathered(sdk_folders: Sequence[Path]) -> Contents:
+        folders = (*map(absolute, options.library_dirs), *sdk_folders)
+        return gather(program, included, Search(folders, destination.sysroot, wishes.excluded, destination.supply))
+
+    def chosen_sdk() -> Sequence[Path]:
+        choice = choose_sdk(options.sdk, find_project(program.path.parent) or find_project(Path()), reporter)
+        reporter.note(f"looking for its libraries in libtorch {choice.sdk.label} (from {choice.origin})")
+        return choice.sdk.runtime_dirs
+
+    contents = gathered(built.setup.recipe.runtime_dirs if built else chosen_sdk() if options.sdk.sdk else ())
+    lacks_torch = any(TORCH_LIBRARY.fullmatch(Path(one.name).name) for one in contents.missing)
+    if lacks_torch and not built and not options.sdk.sdk:
+        contents = gathered(chosen_sdk())
+    for absent in contents.missing[:1]:
+        names = listed(one.name for one in contents.missing if one.importer == absent.importer)
+        foreign = [f"{one.path} is for {one.target}" for one in absent.foreign]
+        fix = "Name its folder with -L, or leave it to the target with --exclude."
+        raise TorchsmithError(
+            f"{absent.importer.name} needs {names}, and "
+            + (absent.damage or next(iter(foreign), "no folder that is searched has that")),
+            "Build it with /MD: the debug runtime may not be passed on."
+            if DEBUG_RUNTIME.fullmatch(absent.name)
+            else fix,
+        )
+    return contents

@@ -1,0 +1,45 @@
+"""What goes before a program to run it where it belongs: nothing, qemu, or the way to another machine."""
+
+import json
+import sys
+from pathlib import Path
+from typing import NamedTuple
+
+from torchsmith.app.setup import BuildOptions, Setup
+from torchsmith.system.errors import UsageError
+from torchsmith.system.target import host_target
+from torchsmith.toolchain.system import emulator_for
+
+
+class RemoteWish(NamedTuple):
+    host: str
+    includes: list[str]
+    folder: str
+    """Where the paths of `includes` start."""
+    sysroot: str
+
+    def encoded(self) -> str:
+        """As one word that CMake's lists and generator expressions leave alone."""
+        return json.dumps(self).encode().hex()
+
+    @classmethod
+    def decoded(cls, word: str) -> "RemoteWish":
+        return cls(*json.loads(bytes.fromhex(word)))
+
+
+def runner_for(setup: Setup, options: BuildOptions) -> tuple[str, ...]:
+    target, system, board = setup.recipe.target, setup.toolchain.system, options.sdk.board
+    if options.remote:
+        if target.system != "linux":
+            raise UsageError(f"--on is for Linux, not {target}", "Copy what `torchsmith bundle` makes to that machine.")
+        sysroot = str(system.root) if system and system.is_whole else ""
+        folder = str(Path.cwd()) if options.includes else ""
+        wish = RemoteWish(options.remote, list(map(str, options.includes)), folder, sysroot)
+        return (sys.executable, "-P", "-m", "torchsmith.cli.remote", wish.encoded())
+    if target == host_target():
+        return ()
+    if system is None:
+        raise UsageError(
+            f"a program for {target} cannot run here", "Copy what `torchsmith bundle` makes to such a machine."
+        )
+    return emulator_for(target, system.root, (board.emulated_cpu or board.cpu) if board else None)

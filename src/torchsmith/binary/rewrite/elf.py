@@ -1,0 +1,124 @@
+"""Makes an ELF file look for its libraries in one folder, and ask for each by its bare name."""
+
+import os
+from pathlib import Path
+
+from torchsmith.binary.raw import mapped, part, text_at
+from torchsmith.binary.rewrite.elf_tables import (
+    PT_DYNAMIC,
+    PT_LOAD,
+    PT_NOTE,
+    SHF_ALLOC,
+    SHT_DYNSYM,
+    Segment,
+    Tables,
+    rounded_up,
+)
+from torchsmith.system.errors import TorchsmithError
+
+_DT_NEEDED, _DT_STRTAB, _DT_STRSZ, _DT_SONAME, _DT_RPATH, _DT_RUNPATH = 1, 5, 10, 14, 15, 29
+_DT_VERNEED, _DT_VERNEEDNUM = 0x6FFFFFFE, 0x6FFFFFFF
+_READ_WRITE = 6
+
+
+def relink(path: Path, folder: str, *, may_inherit: bool) -> None:
+    """`folder` becomes its RPATH, which LD_LIBRARY_PATH cannot override.
+
+    With `may_inherit`, a file that has no room for it gets none, and so uses the program's.
+    """
+    with mapped(path) as data:
+        writes = _Relinking(Tables(data), path.name).writes(os.fsencode(folder) + b"\0", may_inherit)
+    with path.open("r+b") as stream:
+        for at, content in writes:
+            stream.seek(at)
+            stream.write(content)
+
+
+class _Relinking:
+    def __init__(self, tables: Tables, name: str) -> None:
+        self.tables, self.data, self.name = tables, tables.data, name
+        self.dynamic = [one for one in tables.segments if one.type == PT_DYNAMIC][0]  # noqa: RUF015 (LookupError)
+        self.entry = tables.layout("WW")
+        tags = list(self.entry.iter_unpack(part(self.data, self.dynamic.offset, self.dynamic.size)))
+        self.tags: list[tuple[int, int]] = tags[: [tag for tag, _ in tags].index(0)]
+        self.values = dict(self.tags)
+        self.strings_at = tables.offset_of(self.values[_DT_STRTAB])
+        self.strings = bytearray(part(self.data, self.strings_at, self.values[_DT_STRSZ]))
+
+    def writes(self, rpath: bytes, may_inherit: bool) -> list[tuple[int, bytes]]:
+        rooms = {at: self._room_at(at) for tag, at in self.tags if tag in (_DT_RPATH, _DT_RUNPATH)}
+        tags = [
+            (tag, self._bare(value) if tag == _DT_NEEDED else value)
+            for tag, value in self.tags
+            if tag not in (_DT_RPATH, _DT_RUNPATH)
+        ]
+        # The old paths tell of the machine that it was built on.
+        for at, room in rooms.items():
+            self.strings[at : at + room] = bytes(room)
+        fitting = next((at for at, room in rooms.items() if room >= len(rpath)), None)
+        if fitting is not None:
+            self.strings[fitting : fitting + len(rpath)] = rpath
+            tags.append((_DT_RPATH, fitting))
+        writes = [(self.strings_at, bytes(self.strings)), *self._bare_version_files()]
+        if fitting is None and not may_inherit:
+            return [*writes, *self._in_new_segment(tags, rpath)]
+        return [*writes, (self.dynamic.offset, self._packed(tags).ljust(self.dynamic.size, b"\0"))]
+
+    def _packed(self, tags: list[tuple[int, int]]) -> bytes:
+        return b"".join(self.entry.pack(*entry) for entry in [*tags, (0, 0)])
+
+    def _bare(self, at: int) -> int:
+        return at + os.fsencode(text_at(self.data, self.strings_at + at)).rfind(b"/") + 1
+
+    def _room_at(self, start: int) -> int:
+        """A linker lets a name share the end of a longer text, as a symbol `lib` does with /opt/lib."""
+        table = next((one for one in self.tables.sections if one.type == SHT_DYNSYM), None)
+        if table is None:
+            return 0
+        symbols = self.tables.layout(f"I{table.entry_size - 4}x").iter_unpack(part(self.data, table.offset, table.size))
+        others = [*(at for (at,) in symbols), *(at for tag, at in self.tags if tag in (_DT_NEEDED, _DT_SONAME))]
+        end = self.strings.index(0, start) + 1
+        return min([end, *(at for at in others if start <= at < end)]) - start
+
+    def _bare_version_files(self) -> list[tuple[int, bytes]]:
+        writes, word = [], self.tables.layout("I")
+        at = self.tables.offset_of(self.values[_DT_VERNEED]) if _DT_VERNEED in self.values else 0
+        for _ in range(min(self.values.get(_DT_VERNEEDNUM, 0), len(self.tags))):
+            file, distance = self.tables.layout("4xI4xI").unpack_from(self.data, at)
+            writes.append((at + 4, word.pack(self._bare(file))))
+            at += distance
+        return writes
+
+    def _in_new_segment(self, tags: list[tuple[int, int]], rpath: bytes) -> list[tuple[int, bytes]]:
+        """The segment takes the table entry of a note, which no loader needs. The note's section stays."""
+        tables, segments = self.tables, self.tables.segments
+        note = next((one for one in segments if one.type == PT_NOTE), None)
+        if note is None:
+            raise TorchsmithError(
+                f"{self.name} has no room for an rpath", "Link it again, with -Wl,-rpath,'$ORIGIN/lib'."
+            )
+        last = max((one for one in segments if one.type == PT_LOAD), key=lambda one: one.address)
+        offset = rounded_up(len(self.data), 16)
+        address = rounded_up(last.address + last.memory_size, tables.page) + offset % tables.page
+        strings, tags = bytes(self.strings) + rpath, [*tags, (_DT_RPATH, len(self.strings))]
+        table_size = len(self._packed(tags))
+        changed = {_DT_STRTAB: address + table_size, _DT_STRSZ: len(strings)}
+        content = self._packed([(tag, changed.get(tag, value)) for tag, value in tags]) + strings
+        places = {self.dynamic.offset: (0, table_size), self.strings_at: (table_size, len(strings))}
+        for section in tables.sections:
+            if section.flags & SHF_ALLOC and section.end > section.offset in places:
+                start, section.size = places[section.offset]
+                section.offset, section.address = offset + start, address + start
+        size = len(content)
+        segments[segments.index(self.dynamic)] = Segment(
+            PT_DYNAMIC, _READ_WRITE, offset, address, address, table_size, table_size, 8
+        )
+        segments.remove(note)
+        segments.insert(
+            segments.index(last) + 1, Segment(PT_LOAD, _READ_WRITE, offset, address, address, size, size, tables.page)
+        )
+        return [
+            (offset, content),
+            (tables.header.segments_at, tables.packed(segments)),
+            (tables.header.sections_at, tables.packed(tables.sections)),
+        ]

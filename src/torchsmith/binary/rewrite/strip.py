@@ -1,0 +1,105 @@
+"""Copies an ELF file without its symbol table and debug information. Nothing moves in memory."""
+
+import zlib
+from pathlib import Path
+from typing import IO
+
+from torchsmith.binary.raw import Data, mapped, part
+from torchsmith.binary.rewrite.elf_tables import (
+    IDENTITY_BYTES,
+    PT_INTERP,
+    SHF_ALLOC,
+    SHT_PROGBITS,
+    SHT_SYMTAB,
+    Section,
+    Tables,
+    rounded_up,
+)
+
+_DEBUG_SECTIONS = (".debug_", ".zdebug_", ".rel.", ".rela.", ".gdb_index", ".gnu_debuglink")
+_CHUNK = 1 << 22
+
+
+def can_be_stripped(path: Path) -> bool:
+    with mapped(path) as data:
+        return bool(_dropped(Tables(data)))
+
+
+def strip(source: Path, destination: Path, debug_name: str) -> None:
+    """The copy names `debug_name` as the file in which a debugger finds what was left out: `source`, unchanged."""
+    with mapped(source) as data, destination.open("wb") as stream:
+        tables = Tables(data)
+        header, sections, dropped = tables.header, tables.sections, _dropped(tables)
+        names = sections[header.names_index]
+        unloaded = [(one, part(data, one.offset, one.end - one.offset)) for one in _kept_unloaded(tables, dropped)]
+        # Symbols name their sections by number, so a dropped one leaves an empty entry.
+        for index in dropped:
+            sections[index] = Section()
+        sections[dropped[0]] = Section(name=names.size, type=SHT_PROGBITS, alignment=4)
+        link = debug_name.encode(errors="surrogateescape")
+        link = link.ljust(rounded_up(len(link) + 1, 4), b"\0") + tables.layout("I").pack(zlib.crc32(data))
+        _copy_loaded(tables, stream)
+        for section, content in [*unloaded, (sections[dropped[0]], link)]:
+            content += b".gnu_debuglink\0" if section is names else b""
+            section.offset = stream.seek(rounded_up(stream.tell(), min(section.alignment, tables.page)))
+            section.size = stream.write(content)
+        header.sections_at = stream.seek(rounded_up(stream.tell(), 8))
+        stream.write(tables.packed(sections))
+        stream.seek(header.segments_at)
+        stream.write(tables.packed(tables.segments))
+        stream.seek(IDENTITY_BYTES)
+        stream.write(tables.packed([header]))
+
+
+def _dropped(tables: Tables) -> list[int]:
+    header, sections = tables.header, tables.sections
+    ends = [header.sections_at + header.section_count * header.section_size, *(one.end for one in sections)]
+    # A program may read what was appended to it, by its place in the file.
+    if len(tables.data) > max([*ends, *(one.offset + one.size for one in tables.segments)]) + tables.page:
+        return []
+    symbol_names = {one.link for one in sections if one.type == SHT_SYMTAB} - {header.names_index}
+    dropped = [
+        index
+        for index, one in enumerate(sections)
+        if not one.flags & SHF_ALLOC
+        and (one.type == SHT_SYMTAB or index in symbol_names or tables.name_of(one).startswith(_DEBUG_SECTIONS))
+    ]
+    return [] if [tables.name_of(sections[index]) for index in dropped] == [".gnu_debuglink"] else dropped
+
+
+def _kept_unloaded(tables: Tables, dropped: list[int]) -> list[Section]:
+    kept = (one for index, one in enumerate(tables.sections) if index not in dropped)
+    return [one for one in kept if one.type and not one.flags & SHF_ALLOC]
+
+
+def _copy_loaded(tables: Tables, stream: IO[bytes]) -> None:
+    """patchelf puts new segments after the symbols. The gap before them shrinks by whole pages."""
+    header = tables.header
+    spans = [(0, header.size), (header.segments_at, header.segments_at + header.segment_count * header.segment_size)]
+    spans += [(one.offset, one.offset + one.size) for one in tables.segments if one.size]
+    # Linux before 5.18 works out where a program's segment table is in memory from where it is in the file.
+    fixed_until = header.segments_at if any(one.type == PT_INTERP for one in tables.segments) else 0
+    shifts, done = {0: 0}, 0
+    for start, end in sorted(spans):
+        if start > done:
+            gap = start - done
+            stream.seek(stream.tell() + (gap % tables.page if start > fixed_until else gap))
+            shifts[start], done = start - stream.tell(), start
+        _copy(tables.data, done, end, stream)
+        done = max(done, end)
+
+    def moved(offset: int) -> int:
+        return min(offset - shifts[max(start for start in shifts if start <= offset)], stream.tell())
+
+    header.segments_at = moved(header.segments_at)
+    for segment in tables.segments:
+        offset = moved(segment.offset)
+        # Even a segment of nothing but zeros must lie as far into its page as it did.
+        segment.offset = offset if segment.size else offset + (segment.offset - offset) % tables.page
+    for section in tables.sections:
+        section.offset = moved(section.offset) if section.flags & SHF_ALLOC else section.offset
+
+
+def _copy(data: Data, start: int, end: int, stream: IO[bytes]) -> None:
+    for at in range(start, end, _CHUNK):
+        stream.write(part(data, at, min(_CHUNK, end - at)))

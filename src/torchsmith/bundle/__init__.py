@@ -1,0 +1,1 @@
+"""A program with all that it needs, in a folder that can be moved."""

@@ -1,0 +1,131 @@
+"""Turns a bundle's contents into a checked folder or archive."""
+
+import re
+import shutil
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path, PurePosixPath
+
+import msgspec
+
+from torchsmith.binary.loader.model import Surroundings
+from torchsmith.bundle.archives import Member, is_archive_name, write_archive
+from torchsmith.bundle.contents import MANIFEST, Contents, Item
+from torchsmith.bundle.copies import Copy, copy_of, debug_name
+from torchsmith.bundle.manifest import Entry, Manifest, requirements_of
+from torchsmith.bundle.origins import Origin, origin_of
+from torchsmith.bundle.placing import place_folder, write_folder
+from torchsmith.diagnose.check import Checker
+from torchsmith.diagnose.finding import Finding, listed
+from torchsmith.system.errors import TorchsmithError
+from torchsmith.system.files import draft_of, sha256_of_bytes
+from torchsmith.system.report import Reporter
+
+MANIFEST_SCHEMA = 1
+
+
+class UnsoundError(TorchsmithError):
+    def __init__(self, findings: Sequence[Finding]) -> None:
+        super().__init__("the program would not start, so the bundle was not written")
+        self.findings = findings
+
+
+class Assembled(msgspec.Struct, frozen=True):
+    manifest: Manifest
+    copies: tuple[Copy, ...]
+    members: tuple[Member, ...]
+    """The manifest first."""
+
+
+def assemble(contents: Contents, cpu: str | None, reporter: Reporter) -> Assembled:
+    with reporter.step("Stripping the libraries"):
+        copies = [copy_of(item, contents) for item in contents.items]
+    origins = {item.path: origin_of(item.source) for item in contents.items if item.role not in ("program", "included")}
+    entries = [_entry(copy, origins.get(copy.item.path)) for copy in copies]
+    members = [Member(copy.item.path, copy.file, copy.mode, copy.item.link) for copy in copies]
+    packages = {origin.name: origin for origin in origins.values() if origin}
+    for name, origin in sorted(packages.items()):
+        path = f"licenses/{re.sub(r'[^A-Za-z0-9.+_-]', '_', name)}.txt"
+        if (text := origin.licence_text) and path not in origins and all(path != one.path for one in members):
+            entries.append(Entry(path, "licence", _title(origin), len(text), sha256_of_bytes(text)))
+            members.append(Member(path, text))
+    if bare := [name for name, origin in packages.items() if not origin.licences]:
+        reporter.note(f"no licence text came with {listed(bare)}; add it with --include")
+    program = contents.items[0]
+    assert program.binary
+    target = str(program.binary.target)
+    manifest = Manifest(MANIFEST_SCHEMA, program.path, target, requirements_of(contents, cpu), tuple(entries))
+    return Assembled(manifest, tuple(copies), (Member(MANIFEST, manifest.encoded()), *members))
+
+
+def _title(origin: Origin) -> str:
+    return f"{origin.name} ({origin.kind})"
+
+
+def _entry(copy: Copy, origin: Origin | None) -> Entry:
+    item = copy.item
+    own = {"program": "the program", "included": "--include"}.get(item.role, "a library of your own")
+    return Entry(item.path, item.role, _title(origin) if origin else own, copy.size, copy.sha256, item.link)
+
+
+def deliver(
+    bundle: Assembled, output: Path, surroundings: Surroundings, verify: Callable[[Path], None], reporter: Reporter
+) -> list[Finding]:
+    """Returns the check's warnings. `verify` gets the program's path in the draft."""
+    manifest, top = bundle.manifest, PurePosixPath(bundle.manifest.program).name.removesuffix(".exe")
+    # Beside its real place, so that it gets there by a rename.
+    output = output.resolve()
+    (scratch := draft_of(output)).mkdir(parents=True)
+    try:
+        with reporter.step("Checking the bundle"):
+            write_folder(bundle.members, draft := scratch / top)
+            findings = _check(bundle, draft, output, surroundings)
+        verify(draft / manifest.program)
+        if is_archive_name(output):
+            members = (member._replace(path=f"{top}/{member.path}") for member in bundle.members)
+            with reporter.step(f"Packing {output.name}"):
+                write_archive(members, scratch / f"{top}.archive", as_zip=output.suffix.lower() == ".zip")
+            (scratch / f"{top}.archive").replace(output)
+        else:
+            place_folder(draft, [entry.path for entry in manifest.files], output)
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+    return findings
+
+
+def _check(bundle: Assembled, draft: Path, output: Path, surroundings: Surroundings) -> list[Finding]:
+    items = [copy.item for copy in bundle.copies]
+    programs = [draft / item.path for item in items if item.binary and item.role in ("program", "included")]
+    findings = [_as_placed(one, draft, output) for one in Checker(None, lambda _: surroundings).check(programs)[1]]
+    if any(finding.severity == "error" for finding in findings):
+        raise UnsoundError(findings)
+    return findings
+
+
+def _as_placed(finding: Finding, draft: Path, output: Path) -> Finding:
+    """The draft will be gone by the time that the user reads of it."""
+
+    def placed(text: str) -> str:
+        return text.replace(str(draft), str(output))
+
+    evidence = tuple(map(placed, finding.evidence))
+    return msgspec.structs.replace(finding, summary=placed(finding.summary), evidence=evidence, fix=placed(finding.fix))
+
+
+def keep_debug_symbols(copies: Sequence[Copy], folder: Path) -> int:
+    """Laid out as the bundle is, so that a debugger finds them once they are copied over it. Returns their number."""
+    kept = [pair for copy in copies for pair in _debug_files(copy.item, is_stripped=copy.is_stripped)]
+    for source, path in kept:
+        (folder / path).parent.mkdir(parents=True, exist_ok=True)
+        if source != folder / path:
+            shutil.copyfile(source, folder / path)
+    return len(kept)
+
+
+def _debug_files(item: Item, *, is_stripped: bool) -> Iterator[tuple[Path, PurePosixPath]]:
+    beside = PurePosixPath(item.path).parent
+    if is_stripped:
+        yield item.source, beside / debug_name(item)
+    elif item.binary:
+        apart = [item.source.with_suffix(".pdb"), *item.source.with_name(f"{item.source.name}.dSYM").rglob("*")]
+        for path in filter(Path.is_file, apart):
+            yield path, beside / path.relative_to(item.source.parent).as_posix()

@@ -1,0 +1,221 @@
+"""What goes into a bundle, and where. Nothing is written."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path, PurePosixPath
+from typing import Literal
+
+import msgspec
+
+from torchsmith.binary.library import format_of, read_binary
+from torchsmith.binary.loader.by_name import opened_by, short_name
+from torchsmith.binary.loader.model import Absent, LoadMap, Surroundings, surroundings_here
+from torchsmith.binary.loader.system import VC_RUNTIME
+from torchsmith.binary.loader.walk import load_map
+from torchsmith.binary.model import Binary
+from torchsmith.bundle.policy import stays_out
+from torchsmith.diagnose.sdks import TORCH_LIBRARY, sdk_around
+from torchsmith.system.errors import DamagedFileError, TorchsmithError, UsageError
+from torchsmith.system.files import absolute
+from torchsmith.system.target import Target, host_target
+from torchsmith.toolchain.system import triple_of
+
+MANIFEST = "torchsmith-bundle.json"
+MAX_INCLUDED_FILES = 200_000
+
+Role = Literal["program", "library", "opened-by-name", "included", "licence"]
+
+
+class Item(msgspec.Struct, frozen=True):
+    path: str
+    """In the bundle, with forward slashes."""
+    source: Path
+    role: Role
+    binary: Binary | None = None
+    link: str = ""
+    """For a library's second name: the file beside it that has its first."""
+
+
+class Search(msgspec.Struct, frozen=True):
+    folders: tuple[Path, ...] = ()
+    """Named by the user, so they come before the system's."""
+    sysroot: Path | None = None
+    excluded: tuple[str, ...] = ()
+    """Patterns for the names of libraries that the user leaves to the target."""
+    supply: Callable[[str], Path | None] = lambda name: None
+    """Gives a library that the target is not trusted to have, where this machine has none for it either."""
+
+
+class Contents(msgspec.Struct, frozen=True):
+    items: tuple[Item, ...]
+    """The program first."""
+    outside: tuple[str, ...]
+    """Left to the target."""
+    missing: tuple[Absent, ...]
+
+    @property
+    def binaries(self) -> list[Binary]:
+        return [item.binary for item in self.items if item.binary]
+
+
+def library_folder(target: Target) -> str:
+    return "" if target.system == "windows" else "lib/"
+
+
+def gather(program: Binary, included: dict[str, Path], search: Search) -> Contents:
+    """An included program or library, such as one of custom operators, brings its own libraries too."""
+    own = [Item(program.path.name, program.path, "program", program)]
+    own += [Item(path, source, "included", _binary_for(program.target, source)) for path, source in included.items()]
+    gathering = _Gathering(program.target, search)
+    for item in own:
+        if item.binary:
+            gathering.take_needs(gathering.loads_of(item.binary))
+    gathering.take_companions()
+    items = [own[0], *sorted([*own[1:], *gathering.items.values()], key=lambda item: item.path)]
+    return Contents(_without_clashes(items), tuple(sorted(gathering.outside)), tuple(gathering.missing.values()))
+
+
+def _binary_for(target: Target, path: Path) -> Binary | None:
+    if format_of(path) not in ("elf", "pe", "mach-o"):
+        return None
+    try:
+        binary = read_binary(path, target.arch)
+    except DamagedFileError:
+        # Data may happen to start with MZ.
+        return None
+    return binary if binary.target == target and binary.kind != "object" else None
+
+
+class _Gathering:
+    def __init__(self, target: Target, search: Search) -> None:
+        self.target, self.search = target, search
+        self.items: dict[str, Item] = {}
+        self.outside: set[str] = set()
+        self.missing: dict[str, Absent] = {}
+        self.folders = list(search.folders)
+
+    def loads_of(self, binary: Binary) -> LoadMap:
+        here = surroundings_here(self.target)
+        is_cross = self.target.system == "linux" and self.target != host_target()
+        debians = [Path("/usr/lib", triple_of(self.target)), Path("/usr", triple_of(self.target), "lib")]
+        surroundings = Surroundings(
+            system_root=self.search.sysroot or (here.system_root if self.target.system == "linux" else None),
+            library_path=(*map(str, self.folders), *here.library_path),
+            last_resort=(binary.path.parent, *(debians if is_cross else ())),
+        )
+        return load_map(binary, surroundings)
+
+    def take_needs(self, loads: LoadMap) -> None:
+        absent = {one.name: one for one in (*loads.missing, *loads.assumed)}
+        pending = [loads.root]
+        for importer in pending:
+            for name in (*importer.needed, *importer.optional):
+                provider = loads.providers.get((importer.path, name))
+                found = provider.binary if provider else None
+                if self._is_excluded(name):
+                    self.outside.add(name)
+                elif found and not self._stays_out(name, found.path):
+                    pending += [found] if self._take(name, found, "library") else []
+                elif name in self.outside or self._key(name) in self.items:
+                    continue
+                elif supplied := self.search.supply(name):
+                    self._take(name, binary := read_binary(supplied), "library")
+                    self.take_needs(self.loads_of(binary))
+                elif self._stays_out(name, found.path if found else None) or VC_RUNTIME.fullmatch(name):
+                    self.outside.add(name)
+                elif name in importer.needed and name in absent:
+                    self.missing.setdefault(name, absent[name])
+
+    def take_companions(self) -> None:
+        asked: set[str] = set()
+        while openers := [item for key, item in self.items.items() if key not in asked]:
+            asked.update(self.items)
+            for opener in openers:
+                for path in opened_by(opener.source, [opener.source.parent, *self.folders]):
+                    self._take_companion(path)
+
+    def _take_companion(self, path: Path) -> None:
+        binary = _binary_for(self.target, path)
+        # libcudnn_ops.so and libcudnn_ops.so.9.1.0 are both opened as libcudnn_ops.so.9.
+        name = PurePosixPath(binary.own_name).name if binary else ""
+        name = name if short_name(name) == short_name(path.name) else path.name
+        is_loaded = any(
+            item.role == "library" and short_name(key) == short_name(name) for key, item in self.items.items()
+        )
+        if binary and not is_loaded and not self._is_excluded(name):
+            loads = self.loads_of(binary)
+            # One that cannot load here, as for a network card's library, is not what the program uses.
+            if all(self._stays_out(one.name, None) or self._key(one.name) in self.items for one in loads.missing):
+                self._take(name, binary, "opened-by-name")
+                self.take_needs(loads)
+
+    def _take(self, name: str, binary: Binary, role: Role) -> bool:
+        """False where the bundle has the file already."""
+        if (key := self._key(name)) in self.items:
+            return False
+        same = (item for item in self.items.values() if not item.link and item.source.samefile(binary.path))
+        first = next(same, None) if self.target.system != "windows" else None
+        # Wine, and people, know a DLL by the case that its file has.
+        leaf = binary.path.name if self.target.system == "windows" else PurePosixPath(name).name
+        path = library_folder(self.target) + leaf
+        if first:
+            self.items[key] = Item(path, binary.path, role, link=PurePosixPath(first.path).name)
+            return False
+        self.items[key] = Item(path, binary.path, role, binary)
+        # What one file finds through the program's rpath, the next needs to find too.
+        sdk = sdk_around(binary.path) if TORCH_LIBRARY.fullmatch(binary.path.name) else None
+        self.folders = list(dict.fromkeys([*self.folders, binary.path.parent, *(sdk.runtime_dirs if sdk else ())]))
+        return True
+
+    def _key(self, name: str) -> str:
+        return name.lower() if self.target.system == "windows" else PurePosixPath(name).name
+
+    def _stays_out(self, name: str, found: Path | None) -> bool:
+        plain = PurePosixPath(name).name if self.target.system == "linux" else name
+        return stays_out(self.target.system, plain, found, self.search.sysroot)
+
+    def _is_excluded(self, name: str) -> bool:
+        return any(PurePosixPath(self._key(name)).match(self._key(pattern)) for pattern in self.search.excluded)
+
+
+def _without_clashes(items: Sequence[Item]) -> tuple[Item, ...]:
+    by_path: dict[str, Item] = {}
+    for item in items:
+        if not by_path.setdefault(item.path, item).source.samefile(item.source) or item.path == MANIFEST:
+            raise UsageError(f"{item.source} would take the place of the bundle's {item.path}", "Rename it.")
+    folders = {str(folder) for path in by_path for folder in PurePosixPath(path).parents}
+    for path in folders & by_path.keys():
+        raise UsageError(f"{by_path[path].source} has the name of the bundle's folder {path}", "Rename it.")
+    return tuple(by_path.values())
+
+
+def included_files(paths: Sequence[Path], skipped: Path | None = None, base: Path = Path()) -> dict[str, Path]:
+    """A path below the current folder keeps its place, so that the program finds it as before. Others go on top."""
+    files: dict[str, Path] = {}
+    for path in paths:
+        if not (top := absolute(base / path)).exists():
+            raise TorchsmithError(f"{path} does not exist", "--include takes a file or a folder.")
+        is_below = not path.anchor and ".." not in path.parts
+        place = path if is_below else Path(top.name)
+        for source in _files_in(top, skipped, ()):
+            inside = (place / source.relative_to(top)).as_posix()
+            if files.setdefault(inside, source) != source:
+                raise UsageError(f"both {files[inside]} and {source} would be {inside}", "Rename one of them.")
+            if not inside.isprintable():
+                raise UsageError(f"{inside!a} has a name that other systems cannot hold", "Rename it.")
+            if len(files) > MAX_INCLUDED_FILES:
+                raise UsageError(f"--include names over {MAX_INCLUDED_FILES:,} files", "Name a smaller folder.")
+    return files
+
+
+def _files_in(path: Path, skipped: Path | None, above: tuple[Path, ...]) -> Iterator[Path]:
+    """Links are followed, since what they lead to will not be on the target."""
+    if path == skipped or (above and path.name == ".git"):
+        return
+    if path.is_file():
+        yield path
+    elif not path.is_dir() or path.resolve() in above:
+        raise TorchsmithError(f"{path} is neither a file nor a folder that can be copied", "Move it away.")
+    else:
+        for name in sorted(os.listdir(path)):  # noqa: PTH208 (sorts as text on every system)
+            yield from _files_in(path / name, skipped, (*above, path.resolve()))

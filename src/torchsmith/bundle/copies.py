@@ -1,0 +1,102 @@
+"""The form that each file has in a bundle. Stripping libtorch takes a second, so the result is kept."""
+
+import os
+import posixpath
+import shutil
+from pathlib import Path, PurePosixPath
+
+import msgspec
+
+from torchsmith.binary.rewrite import elf, macho
+from torchsmith.binary.rewrite.strip import can_be_stripped, strip
+from torchsmith.bundle.contents import Contents, Item
+from torchsmith.system.files import digest, draft_of, sha256_of, stamp
+from torchsmith.system.home import cache_folder, remembered
+
+_WORTH_REMEMBERING = 1 << 22
+
+
+class Copy(msgspec.Struct, frozen=True):
+    item: Item
+    file: Path
+    """Has the bytes, and is not to be changed."""
+    size: int
+    sha256: str
+    is_stripped: bool = False
+
+    @property
+    def mode(self) -> int:
+        # Windows has no such bit to read.
+        may_run = self.item.binary or (os.name != "nt" and self.item.source.stat().st_mode & 0o100)
+        return 0o755 if may_run else 0o644
+
+
+class _Edits(msgspec.Struct, frozen=True):
+    strip: bool = False
+    search_folder: str = ""
+    renamed: dict[str, str] = {}
+
+
+def copy_of(item: Item, contents: Contents) -> Copy:
+    if item.link:
+        return Copy(item, item.source, 0, "")
+    edits = _edits_for(item, contents)
+    file = item.source if edits == _Edits() else _edited(item, edits)
+    size = file.stat().st_size
+    if size < _WORTH_REMEMBERING:
+        return Copy(item, file, size, sha256_of(file), edits.strip)
+    key = digest(str(file), stamp([file]), file.stat().st_ctime_ns)
+    return Copy(item, file, size, remembered("hashes", key, str, lambda: sha256_of(file)), edits.strip)
+
+
+def debug_name(item: Item) -> str:
+    return f"{PurePosixPath(item.path).name}.debug"
+
+
+def _edits_for(item: Item, contents: Contents) -> _Edits:
+    binary = item.binary
+    if binary is None or binary.target.system == "windows":
+        return _Edits()
+    is_linux = binary.target.system == "linux"
+    origin = "$ORIGIN" if is_linux else "@loader_path"
+    way = posixpath.relpath("/lib", "/" + posixpath.dirname(item.path))
+    wanted = origin if way == "." else f"{origin}/{way}"
+    inside = {PurePosixPath(one.path).name for one in contents.items if one.path.startswith("lib/")}
+    leaves = {name: PurePosixPath(name).name for name in (*binary.needed, *binary.optional)}
+    renamed = {
+        name: new
+        for name, leaf in leaves.items()
+        if leaf in inside and name not in contents.outside and name != (new := leaf if is_linux else f"@rpath/{leaf}")
+    }
+    # A library that will do as it is stays as its maker shipped it.
+    folders = [folder.replace("${ORIGIN}", origin).rstrip("/") for folder in binary.search_path]
+    will_do = way == "." and folders[:1] in ([], [origin]) and all(folder.startswith(origin) for folder in folders)
+    must_relink = renamed or (binary.needed and not will_do)
+    return _Edits(is_linux and can_be_stripped(item.source), wanted if must_relink else "", renamed)
+
+
+def _edited(item: Item, edits: _Edits) -> Path:
+    assert item.binary
+    folder = cache_folder("shipped") / digest(str(item.source), item.path, edits)
+    file = folder / digest(stamp([item.source]), item.source.stat().st_ctime_ns)
+    if file.is_file():
+        return file
+    folder.mkdir(parents=True, exist_ok=True)
+    for outdated in folder.glob("[!.]*"):
+        if outdated != file:
+            outdated.unlink(missing_ok=True)
+    # Under its own name, which an error may have to tell.
+    (draft := draft_of(file) / item.source.name).parent.mkdir()
+    try:
+        if edits.strip:
+            strip(item.source, draft, debug_name(item))
+        else:
+            shutil.copyfile(item.source, draft)
+        if edits.search_folder and item.binary.target.system == "linux":
+            elf.relink(draft, edits.search_folder, may_inherit=item.binary.kind == "library")
+        elif edits.search_folder:
+            macho.relink(draft, edits.search_folder, edits.renamed)
+        draft.replace(file)
+    finally:
+        shutil.rmtree(draft.parent)
+    return file

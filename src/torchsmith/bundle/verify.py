@@ -1,0 +1,69 @@
+"""Starts a bundle's program as a stranger's machine would: from an empty folder, with none of the user's variables."""
+
+import os
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from torchsmith.binary.loader.system import VC_RUNTIME
+from torchsmith.system.errors import BuildFailedError, TorchsmithError
+from torchsmith.system.report import Reporter
+from torchsmith.system.target import Target, host_target
+
+_KEPT_VARIABLES = ("HOME", "LANG", "LC_ALL", "TMPDIR", "TEMP", "TMP", "SYSTEMROOT", "USERPROFILE", "WINEPREFIX")
+_KEPT_OUTPUT_BYTES = 1 << 20
+
+
+def runner_of(target: Target, emulator: Callable[[], Sequence[str]]) -> Sequence[str]:
+    host = host_target()
+    if target == host:
+        return ()
+    if host.system == "linux" and target.system == "linux":
+        return emulator()
+    if target == Target("windows", host.arch) and (wine := shutil.which("wine") or shutil.which("wine64")):
+        return (wine,)
+    has_wine = target == Target("windows", host.arch)
+    raise TorchsmithError(
+        f"--verify cannot start a program for {target} here",
+        "Install Wine, or leave out --verify." if has_wine else "Leave out --verify: the bundle is still checked.",
+    )
+
+
+def verify(runner: Sequence[str], program: Path, arguments: Sequence[str], reporter: Reporter) -> None:
+    """An argument that names a file of the bundle becomes that file's full path."""
+    folder = program.parent
+    words = [str(folder / word) if word.strip("./") and os.path.exists(folder / word) else word for word in arguments]
+    environment = {name: os.environ[name] for name in _KEPT_VARIABLES if name in os.environ}
+    environment["PATH"] = str(Path(environment["SYSTEMROOT"], "System32")) if os.name == "nt" else os.defpath
+    if runner and program.suffix.lower() == ".exe":
+        environment |= _for_wine(folder)
+    argv, output = (*runner, str(program), *words), b""
+    with (
+        tempfile.TemporaryDirectory(prefix="torchsmith-", ignore_cleanup_errors=True) as empty,
+        subprocess.Popen(argv, cwd=empty, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as child,
+    ):
+        assert child.stdout
+        try:
+            while data := os.read(child.stdout.fileno(), 1 << 16):
+                reporter.relay(data)
+                output = (output + data)[-_KEPT_OUTPUT_BYTES:]
+        except BaseException:
+            child.terminate()
+            raise
+    if child.returncode:
+        failure = BuildFailedError(
+            f"{program.name} ended with status {child.returncode}, so the bundle was not written",
+            "It starts in an empty folder. Its arguments go after --, and its files come along with --include.",
+        )
+        failure.command, failure.output = argv, output
+        raise failure
+
+
+def _for_wine(folder: Path) -> dict[str, str]:
+    """Wine prefers its own VC runtime to the bundle's, and its debugger would turn a crash into status 0."""
+    runtime = ",".join(path.stem for path in sorted(folder.iterdir()) if VC_RUNTIME.fullmatch(path.name))
+    overrides = "mscoree,mshtml=;winemenubuilder.exe,winedbg.exe=d" + (f";{runtime}=n" if runtime else "")
+    # Intel's OpenMP asks for what Wine lacks, unless its affinity is off.
+    return {"WINEDLLOVERRIDES": overrides, "WINEDEBUG": "-all,err+module", "KMP_AFFINITY": "disabled"}

@@ -1,0 +1,170 @@
+"""A toolchain for another Linux than this machine's: another processor, an older glibc, or a board's own files.
+
+What ties a compiler to that system goes into a script. The rest of torchsmith, CMake and ccache see a plain compiler.
+"""
+
+import re
+import shlex
+import shutil
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import msgspec
+
+from torchsmith.binary.library import read_binary
+from torchsmith.binary.versions import newest_tag, numbers_of
+from torchsmith.system.errors import TorchsmithError
+from torchsmith.system.files import digest, stamp, write_if_changed
+from torchsmith.system.home import remembered
+from torchsmith.system.process import capture
+from torchsmith.system.target import Target, host_target
+from torchsmith.toolchain import yocto
+from torchsmith.toolchain.bundled import bundled_clang, bundled_lld
+from torchsmith.toolchain.choice import Toolchain, first_wish, resolved_command, toolchain_of, words_of
+from torchsmith.toolchain.compiler import Compiler
+from torchsmith.toolchain.parts import Parts, parts_folder
+from torchsmith.toolchain.system import TargetSystem, triple_of
+
+# What PyTorch's own wheels are built for.
+USUAL_GLIBC = (2, 28)
+
+# GCC's headers were configured for the glibc of this machine.
+_FOR_OLDER_GLIBC = """\
+#include_next <bits/c++config.h>
+#if !__GLIBC_PREREQ(2, 30)
+#undef _GLIBCXX_USE_PTHREAD_COND_CLOCKWAIT
+#undef _GLIBCXX_USE_PTHREAD_MUTEX_CLOCKLOCK
+#undef _GLIBCXX_USE_PTHREAD_RWLOCK_CLOCKLOCK
+#endif
+"""
+
+
+class SystemWish(msgspec.Struct, frozen=True):
+    target: Target
+    cpu_flags: tuple[str, ...] = ()
+    glibc: tuple[int, ...] = ()
+    sysroot: Path | None = None
+
+    @property
+    def is_this_machine(self) -> bool:
+        return self.target.system != "linux" or self == SystemWish(host_target())
+
+
+def choose_cross_toolchain(
+    named: Mapping[str, str | None], wish: SystemWish, parts: Parts, *, accelerate: bool
+) -> Toolchain:
+    if sys.platform == "win32":
+        raise TorchsmithError(f"programs for {wish.target} cannot be built on Windows", "Build them in WSL.")
+    text = first_wish(named, parts.reporter)
+    usual = "c++" if wish.target == host_target() else f"{triple_of(wish.target)}-g++"
+    c_words: list[str] = []
+    if text and yocto.is_environment_file(text):
+        words, c_words = yocto.compilers_of(Path(text))
+    elif text or shutil.which(usual):
+        words = words_of(text or usual)
+    elif wish.target.arch != "armv7" and (clang := bundled_clang()):
+        parts.reporter.detail(f"compiler: PATH has no {usual}, so the bundled Clang is used")
+        words = [_script("clang++", clang, [])]
+    else:
+        raise TorchsmithError(
+            f"no compiler for {wish.target} was found",
+            f"Run `apt install g++-{triple_of(wish.target)}`, or name one with --compiler.",
+        )
+    launcher, base, is_clang = _taken_apart(words)
+    triple, flags = triple_of(wish.target), []
+    own_root = next((Path(word.partition("=")[2]) for word in base if word.startswith("--sysroot=")), None)
+    if own_root:
+        system = TargetSystem(own_root, wish.glibc or glibc_of(own_root, wish.target), wish.cpu_flags, is_whole=True)
+        # An SDK for a board knows its processor, and two such flags may contradict each other.
+        if any(word.startswith(("-mcpu=", "-march=")) for word in base):
+            system = msgspec.structs.replace(system, cpu_flags=())
+    elif is_clang or wish.glibc or wish.sysroot:
+        root = wish.sysroot or parts.sysroot(wish.glibc or USUAL_GLIBC, wish.target.arch)
+        floor = min(filter(None, [glibc_of(root, wish.target), wish.glibc])) if wish.sysroot else wish.glibc
+        runtime = parts.get("gcc-runtime", wish.target.arch) / "lib"
+        flags = [f"--sysroot={root}", f"-L{runtime}"]
+        flags += _for_clang(wish.target, parts) if is_clang else _for_gcc(_plain(base, wish.target), root)
+        flags += [f"{option}{folder}" for folder in library_folders(root, wish.target) for option in ("-B", "-L")]
+        system = TargetSystem(root, floor or USUAL_GLIBC, wish.cpu_flags, tuple(flags), (runtime,), bool(wish.sysroot))
+    else:
+        system = TargetSystem(_root_of(_plain(base, wish.target)), (), wish.cpu_flags)
+    cxx, cc = ("clang++", "clang") if is_clang else ("g++", "gcc")
+    c_words = c_words or ([*base, "--driver-mode=gcc"] if is_clang else [_c_twin(base[0]), *base[1:]])
+    program = _script(f"{triple}-{cxx}", base, flags) if flags or base[1:] else base[0]
+    toolchain = toolchain_of([*launcher, program], accelerate=accelerate, is_named=bool(text))
+    return msgspec.structs.replace(toolchain, system=system, c_compiler=_script(f"{triple}-{cc}", c_words, flags))
+
+
+def _taken_apart(words: Sequence[str]) -> tuple[list[str], list[str], bool]:
+    """The launcher, the compiler with its flags, and whether it is Clang. That may have no library to be asked with."""
+    launcher, base = resolved_command(words, None)
+    key = digest(base, stamp(base[:1]))
+    return launcher, base, remembered("is-clang", key, bool, lambda: "clang" in capture([*base, "--version"]).text[:60])
+
+
+def _plain(words: Sequence[str], target: Target) -> Compiler:
+    compiler = toolchain_of(words, accelerate=False, is_named=True).compiler
+    if compiler.target != target:
+        raise TorchsmithError(
+            f"{compiler.argv[0]} builds for {compiler.target}, not for {target}",
+            f"Name a compiler for {target} with --compiler, or unset CXX.",
+        )
+    return compiler
+
+
+def _for_gcc(gcc: Compiler, root: Path) -> list[str]:
+    """Debian's cross GCC looks in its own glibc's folders before any sysroot's, so every folder is named."""
+    mended = parts_folder() / "scripts" / "c++"
+    write_if_changed(mended / "bits" / "c++config.h", _FOR_OLDER_GLIBC)
+    own = [folder for folder in gcc.include_dirs if re.search(r"/c\+\+(/|$)|/gcc(-cross)?/", folder)]
+    folders = [mended, *own, root / "usr/include" / triple_of(gcc.target), root / "usr/include"]
+    return ["-nostdinc", *(f"-isystem{folder}" for folder in folders)]
+
+
+def _for_clang(target: Target, parts: Parts) -> list[str]:
+    gcc = next(parts.get("gcc-headers", target.arch).glob("lib/gcc/*/*"))
+    headers = [gcc / "include/c++", gcc / "include/c++" / gcc.parent.name, gcc / "include/c++/backward"]
+    lld = bundled_lld()
+    return [
+        *(f"--target={triple_of(target)}", "-Qunused-arguments", f"-B{gcc}", f"-L{gcc}", "-fuse-ld=lld"),
+        *([f"--ld-path={_script('ld.lld', lld, [])}"] if lld else []),
+        *(word for folder in headers for word in ("-stdlib++-isystem", str(folder))),
+    ]
+
+
+def _c_twin(cxx: str) -> str:
+    path = Path(cxx)
+    return str(path.with_name(path.name.replace("g++", "gcc").replace("c++", "cc")))
+
+
+def _script(name: str, words: Sequence[str], flags: Sequence[str]) -> str:
+    """Outside the cache, since a toolchain file that a user keeps names it."""
+    path = parts_folder() / "scripts" / digest(list(words), list(flags), stamp(words[:1])) / name
+    write_if_changed(path, f'#!/bin/sh\nexec {shlex.join(words)} "$@" {shlex.join(flags)}\n', executable=True)
+    return str(path)
+
+
+def library_folders(root: Path, target: Target) -> list[Path]:
+    names = [f"lib/{triple_of(target)}", "lib64", "lib"]
+    return [folder for name in names for prefix in ("usr", "") if (folder := root / prefix / name).is_dir()]
+
+
+def glibc_of(root: Path, target: Target) -> tuple[int, ...]:
+    libraries = (folder / "libc.so.6" for folder in library_folders(root, target))
+    for libc in map(read_binary, filter(Path.is_file, libraries)):
+        if libc.target == target:
+            return numbers_of(newest_tag(libc.versions_defined, "GLIBC_"))
+    raise TorchsmithError(
+        f"{root} is no sysroot for {target}: it has no such libc.so.6",
+        "Name a folder with the board's lib and usr. Copy them with `rsync -a --copy-unsafe-links`.",
+    )
+
+
+def _root_of(gcc: Compiler) -> Path:
+    """Debian keeps a cross compiler's glibc in /usr/TRIPLE/lib, and calls that no sysroot."""
+
+    def ask() -> str:
+        return str(Path(capture([*gcc.argv, "-print-file-name=libc.so.6"]).text.strip()).resolve().parents[1])
+
+    return Path(gcc.sysroot if len(gcc.sysroot) > 1 else remembered("roots", gcc.fingerprint, str, ask))
