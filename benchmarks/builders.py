@@ -1,14 +1,19 @@
 """The ways to build that are compared. Each gets a folder of its own, with the same sources, SDK and flags."""
 
+import subprocess
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from torchsmith.sdk.model import Sdk
 from torchsmith.toolchain.bundled import build_tool
 
 Commands = list[list[str | Path]]
+
+BOARD = "zynqmp"
+TORCHSMITH = Path(sys.executable).with_name("torchsmith")
+_QEMU = ("qemu-aarch64", "-L", "/usr/aarch64-linux-gnu", "-cpu", "cortex-a53")
 
 _CMAKE_LISTS = """\
 cmake_minimum_required(VERSION 3.18)
@@ -29,13 +34,14 @@ load("program", ["main.cpp"], build_directory="build", is_standalone=True, is_py
 class Peer:
     sdk: Sdk
     python: Path
-    """An interpreter that has this SDK as its torch."""
+    """An interpreter that has this SDK as its torch, unless the SDK is a board's."""
 
 
 @dataclass(frozen=True)
 class Build:
     first: Commands
     again: Commands
+    runner: tuple[str, ...] = ()
 
 
 def _write_cmake_lists(folder: Path, sdk: Sdk, more: str = "") -> None:
@@ -62,7 +68,7 @@ def cpp_extension(folder: Path, peer: Peer) -> Build:
 
 
 def _torchsmith(peer: Peer, *arguments: str) -> Build:
-    command: list[str | Path] = [Path(sys.executable).with_name("torchsmith"), "build", "--sdk", peer.sdk.root]
+    command: list[str | Path] = [TORCHSMITH, "build", "--sdk", peer.sdk.root]
     return Build([[*command, *arguments]], [[*command, *arguments]])
 
 
@@ -75,6 +81,19 @@ def torchsmith_project(folder: Path, peer: Peer) -> Build:
     return _torchsmith(peer, "-o", "build")
 
 
+def cross_gcc(folder: Path, peer: Peer) -> Build:
+    """One command, with the sysroot and flags that torchsmith uses too."""
+    exported = [TORCHSMITH, "flags", "--sdk", peer.sdk.root, "--target", BOARD, "-o", "torch.rsp"]
+    subprocess.run(exported, cwd=folder, check=True, capture_output=True)
+    (folder / "build").mkdir()
+    command: list[str | Path] = ["aarch64-linux-gnu-g++", "main.cpp", "@torch.rsp", "-o", "build/program"]
+    return Build([command], [command], _QEMU)
+
+
+def torchsmith_cross(folder: Path, peer: Peer) -> Build:
+    return replace(_torchsmith(peer, "main.cpp", "--target", BOARD, "-o", "build/program"), runner=_QEMU)
+
+
 Builder = Callable[[Path, Peer], Build]
 STOCK = "stock CMake"
 FOR_PROGRAMS: dict[str, Builder] = {
@@ -84,3 +103,4 @@ FOR_PROGRAMS: dict[str, Builder] = {
     "torchsmith": torchsmith_sources,
 }
 FOR_PROJECTS: dict[str, Builder] = {STOCK: stock_cmake, "torchsmith": torchsmith_project}
+FOR_BOARDS: dict[str, Builder] = {"the cross g++": cross_gcc, "torchsmith": torchsmith_cross}

@@ -22,12 +22,12 @@ class Cost:
 
 
 def measure(commands: Sequence[Sequence[str | Path]], folder: Path, environment: Mapping[str, str]) -> Cost:
-    costs = [_measure_one(argv, folder, environment) for argv in commands]
+    costs = [measure_one(argv, folder, environment)[0] for argv in commands]
     return Cost(sum(cost.seconds for cost in costs), max(cost.peak_megabytes for cost in costs))
 
 
-def _measure_one(argv: Sequence[str | Path], folder: Path, environment: Mapping[str, str]) -> Cost:
-    """Memory is the largest sum over the command and all of its children, so torchsmith's Python counts too."""
+def measure_one(argv: Sequence[str | Path], folder: Path, environment: Mapping[str, str]) -> tuple[Cost, str]:
+    """With its output. Memory is the largest sum over the command and its children, so torchsmith's Python counts."""
     finished = threading.Event()
     sums = [0]
 
@@ -45,8 +45,9 @@ def _measure_one(argv: Sequence[str | Path], folder: Path, environment: Mapping[
         seconds = time.perf_counter() - start
         finished.set()
         sampler.join()
+        log.seek(0)
+        output = log.read(1 << 20).decode(errors="replace")
         if child.returncode:
-            log.seek(0)
-            raise SystemExit(f"{argv} failed:\n{log.read().decode(errors='replace')}")
+            raise SystemExit(f"{argv} failed:\n{output}")
     # The kernel knows the largest single process exactly, which sampling can miss.
-    return Cost(seconds, max(max(sums), usage.ru_maxrss * 1024) / 1e6)
+    return Cost(seconds, max(max(sums), usage.ru_maxrss * 1024) / 1e6), output

@@ -128,9 +128,8 @@ def test_a_truncated_import_library_is_refused(tmp_path, length):
 
 def test_dlls_that_are_opened_by_name_are_staged_too(tmp_path):
     sdk = sdk_in(tmp_path / "sdk", system="windows", cuda="12.4", needs=["cudnn64_9.dll"])
-    write_tree(
-        sdk.library_dir, {f"{name}.dll": pe() for name in ("cudnn64_9", "cudnn_ops64_9", "nvrtc-builtins64_124", "shm")}
-    )
+    names = ("cudnn64_9", "cudnn_ops64_9", "nvrtc64_120_0", "nvrtc-builtins64_124", "shm")
+    write_tree(sdk.library_dir, {f"{name}.dll": pe() for name in names})
     write_tree(tmp_path / "out", {"app.exe": pe(["TORCH_CUDA.dll"])})
     windows.stage_dlls([tmp_path / "out/app.exe"], make_recipe(sdk, CL), [], Notes())
     staged = {path.stem for path in (tmp_path / "out").glob("*.dll")}
@@ -141,6 +140,7 @@ def test_dlls_that_are_opened_by_name_are_staged_too(tmp_path):
         "c10",
         "cudnn64_9",
         "cudnn_ops64_9",
+        "nvrtc64_120_0",
         "nvrtc-builtins64_124",
     }
 

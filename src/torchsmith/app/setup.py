@@ -58,6 +58,7 @@ class BuildOptions(msgspec.Struct, frozen=True):
             board.cpu_flags,
             parse_glibc(self.glibc or (None if sysroot else board.glibc)),
             absolute(sysroot) if sysroot else None,
+            is_glibc_the_boards=bool(board.glibc and not self.glibc),
         )
         if wish.target.system != "linux" and (wish.glibc or wish.sysroot):
             raise UsageError(f"--glibc and --sysroot are for Linux, not {wish.target}", "Leave them out.")

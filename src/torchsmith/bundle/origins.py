@@ -45,7 +45,9 @@ def origin_of(library: Path) -> Origin | None:
     for folder in above:
         if folder.parent == parts_folder().resolve():
             # The first is what was asked for, as in libstdcxx-16.2.0-hef695bb_7.
-            name = next(iter(packages_in(folder)), folder.name).rpartition("-")[0]
+            packages = packages_in(folder) or [folder.name]
+            namesakes = (package for package in packages if path.name.startswith(package.partition("-")[0]))
+            name = next(namesakes, packages[0]).rpartition("-")[0]
             return Origin(name, "conda-forge", folder / LICENCES, _files_below(folder / LICENCES))
         relative = path.relative_to(folder).as_posix()
         if found := _of_wheels(folder).get(relative) or _of_conda(folder).get(relative):

@@ -11,6 +11,7 @@ from torchsmith.binary.loader.model import Loaded, LoadMap, Surroundings
 from torchsmith.binary.loader.walk import load_map
 from torchsmith.binary.model import Binary, Symbols, Wanted
 from torchsmith.diagnose.advice import Advice
+from torchsmith.diagnose.log.undefined import Undefined
 from torchsmith.diagnose.sdks import TORCH_LIBRARY, KnownSdks, sdk_around
 from torchsmith.sdk.model import Sdk
 from torchsmith.system.errors import DamagedFileError
@@ -83,8 +84,8 @@ class Program:
             absent = {symbol.name for symbol in wanted}.difference(*(table.defined for table in tables))
             unread = {one.name for one in self.map.assumed}
             for symbol in wanted:
-                # A system library's symbols carry versions, but for a few that are C's.
-                may_be_unread = symbol.library in unread or (unread and not symbol.name.startswith("_Z"))
+                # A system library's symbols carry versions, unless the importer was linked without it.
+                may_be_unread = symbol.library in unread or (unread and not Undefined(symbol.name).is_torchs)
                 if symbol.name in absent and not may_be_unread:
                     yield symbol
             return

@@ -150,7 +150,12 @@ def _settings_target(recipe: Recipe) -> str:
         INTERFACE_COMPILE_FEATURES=f"cxx_std_{recipe.cxx_standard}",
         INTERFACE_COMPILE_OPTIONS=cmake_text(";".join(options)),
         INTERFACE_LINK_LIBRARIES=cmake_list(
-            [*recipe.other_libraries, *recipe.system_libraries, *filter(None, [link_words])]
+            [
+                *recipe.other_libraries,
+                *(_kept(path, recipe) for path in recipe.supplied_libraries),
+                *recipe.system_libraries,
+                *filter(None, [link_words]),
+            ]
         ),
     )
 

@@ -61,6 +61,8 @@ def _for_vcxproj(folder: Path, projects: list[Path], options: BuildOptions, repo
 
 
 def _for_cmake(folder: Path, request: IdeRequest, options: BuildOptions, reporter: Reporter) -> dict[Path, bytes]:
+    if (request.program or request.pattern) and not options.system_wish.is_this_machine:
+        raise UsageError("--program and --filter are for debugging on this machine", "Leave them out for a board.")
     is_checkout = is_pytorch_checkout(folder)
     arguments = (f"--gtest_filter={request.pattern}",) if request.pattern else ()
     describe = checkout_workspace if is_checkout else project_workspace
@@ -69,7 +71,10 @@ def _for_cmake(folder: Path, request: IdeRequest, options: BuildOptions, reporte
         raise UsageError(f"--filter is for one program of {', '.join(workspace.programs)}", "Choose it with --program.")
     merges = {_PRESETS: presets.user_presets(workspace, jsonc.parse(open_document(folder / _PRESETS)))}
     own = dict(workspace.files)
-    if request.ide == "vs":
+    if workspace.destination:
+        # The debug configurations stay those for this machine, which cannot start such a program.
+        reporter.note(f"in the IDE, choose the preset torchsmith-{workspace.destination}-debug")
+    elif request.ide == "vs":
         # Visual Studio ignores CMakeSettings.json where there are presets.
         merges = {"CMakeSettings.json": presets.cmake_settings(workspace)} if request.cmake_settings else merges
         merges |= editors.visual_studio(workspace)

@@ -11,7 +11,6 @@ from torchsmith.toolchain.bundled import build_tool
 DEBUG_PRESET = "torchsmith-debug"
 BUILD_FOLDER = PurePosixPath("out/build")
 
-_BUILD_TYPES = {DEBUG_PRESET: "Debug", "torchsmith-release": "Release"}
 # The newest that Visual Studio 2019 reads.
 _VERSION = 3
 
@@ -20,19 +19,23 @@ def _literal(text: str) -> str:
     return text.replace("$", "${dollar}")
 
 
+def _build_types(workspace: Workspace) -> dict[str, str]:
+    prefix = f"torchsmith-{workspace.destination}" if workspace.destination else "torchsmith"
+    return {f"{prefix}-{kind.lower()}": kind for kind in ("Debug", "Release")}
+
+
 def _architecture(workspace: Workspace) -> str:
     return "arm64" if workspace.target.arch == "aarch64" else "x64"
 
 
 def user_presets(workspace: Workspace, present: dict[str, Json]) -> dict[str, Json]:
-    version = present.get("version")
+    version, kinds = present.get("version"), _build_types(workspace)
     return {
         "version": max(version, _VERSION) if isinstance(version, int) else _VERSION,
-        "configurePresets": [_configure_preset(workspace, name, kind) for name, kind in _BUILD_TYPES.items()],
-        "buildPresets": [{"name": name, "configurePreset": name} for name in _BUILD_TYPES],
+        "configurePresets": [_configure_preset(workspace, name, kind) for name, kind in kinds.items()],
+        "buildPresets": [{"name": name, "configurePreset": name} for name in kinds],
         "testPresets": [
-            {"name": name, "configurePreset": name, "output": {"outputOnFailure": Default(True)}}
-            for name in _BUILD_TYPES
+            {"name": name, "configurePreset": name, "output": {"outputOnFailure": Default(True)}} for name in kinds
         ],
     }
 
@@ -41,7 +44,7 @@ def _configure_preset(workspace: Workspace, name: str, build_type: str) -> dict[
     variables = {key: _literal(value) for key, value in workspace.variables.items()}
     preset: dict[str, Json] = {
         "name": name,
-        "displayName": Default(f"torchsmith {build_type}"),
+        "displayName": Default(" ".join(filter(None, ["torchsmith", workspace.destination, build_type]))),
         "generator": "Ninja",
         "binaryDir": f"${{sourceDir}}/{BUILD_FOLDER}/${{presetName}}",
         "cmakeExecutable": build_tool("cmake").as_posix(),
@@ -75,6 +78,6 @@ def cmake_settings(workspace: Workspace) -> dict[str, Json]:
                 "cmakeExecutable": str(build_tool("cmake")),
                 "variables": variables,
             }
-            for name, build_type in _BUILD_TYPES.items()
+            for name, build_type in _build_types(workspace).items()
         ]
     }

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import sys
 from pathlib import Path
@@ -47,6 +48,8 @@ class Workspace(msgspec.Struct, frozen=True):
     arguments: tuple[str, ...]
     dll_folders: tuple[Path, ...]
     python: Path | None = None
+    destination: str = ""
+    """The board or system that a cross build is for."""
 
 
 def is_pytorch_checkout(folder: Path) -> bool:
@@ -58,7 +61,8 @@ def project_workspace(
 ) -> Workspace:
     setup = set_up(folder, options, reporter, sdk_named_by(folder, options.defines))
     setup, cuda = with_cuda_if_used(folder, setup, reporter)
-    told = cmake_inputs(folder / GENERATED, setup, cuda, options)
+    destination = _destination(options) if setup.toolchain.system else ""
+    told = cmake_inputs(folder / GENERATED / destination, setup, cuda, options)
     # For a CMake too old for the hooks, such as Visual Studio 2019's own.
     variables = {**told.variables, "Torch_DIR": told.variables["TORCHSMITH_PACKAGE_DIR"]}
     if setup.toolchain.environment:
@@ -70,7 +74,7 @@ def project_workspace(
         variables[name.partition(":")[0]] = value
     files = {**told.files, folder / GENERATED / ".gitignore": "*\n"}
     project_name, programs = folder.name, {}
-    if not options.sdk.policy.dry_run:
+    if not options.sdk.policy.dry_run and not destination:
         # Only CMake knows the programs, so the project is configured once, in the cache.
         build_folder, targets = jobs.list_targets(folder, setup, options, reporter)
         project_name = targets.project_name
@@ -78,7 +82,14 @@ def project_workspace(
             programs[one.name] = one.path.relative_to(build_folder) if build_folder in one.path.parents else one.path
     target = setup.recipe.target
     dll_folders = setup.recipe.runtime_dirs if target.system == "windows" else ()
-    return Workspace(folder, project_name, target, files, variables, programs, arguments, dll_folders)
+    return Workspace(
+        folder, project_name, target, files, variables, programs, arguments, dll_folders, None, destination
+    )
+
+
+def _destination(options: BuildOptions) -> str:
+    words = [options.sdk.board_name or options.sdk.target, options.glibc and f"glibc-{options.glibc}"]
+    return re.sub(r"[^\w.-]|^\.", "_", "-".join(str(word) for word in words if word) or "sysroot")
 
 
 def checkout_workspace(

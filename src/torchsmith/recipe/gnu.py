@@ -26,6 +26,7 @@ def link_flags(recipe: Recipe) -> list[str]:
     # c10 too: only a library that the program itself names is looked up in its RPATH before LD_LIBRARY_PATH.
     # By full path where that can be said, since Meson drops a -L that no -l of its own needs.
     kept = [f"-l{name}" if "," in str(path) else str(path) for name, path in recipe.sdk.libraries.items()]
+    kept += [f"-l:{path.name}" if "," in str(path) else str(path) for path in recipe.supplied_libraries]
     if recipe.target.system == "linux":
         # One word, because Meson, qmake and pkg-config all reorder or merge the words that they are given.
         kept = [",".join([KEEP_LINKED[0], *kept, KEEP_LINKED[1].removeprefix("-Wl,")])]

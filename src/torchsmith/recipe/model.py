@@ -32,6 +32,8 @@ class Recipe(msgspec.Struct, frozen=True):
     runtime_dirs: tuple[Path, ...]
     extras: tuple[NvidiaLibrary, ...]
     link_options: tuple[str, ...] = ()
+    supplied_libraries: tuple[Path, ...] = ()
+    """What a target's system lacks. The program names them, since a library with a RUNPATH ignores its RPATH."""
 
     @property
     def other_libraries(self) -> list[Path]:
@@ -83,6 +85,7 @@ def make_recipe(
         extras=tuple(extras),
         # A cross ld does not follow an rpath to the libraries that libtorch's own need.
         link_options=tuple(f"-Wl,-rpath-link,{path}" for path in runtime_dirs if system and "," not in str(path)),
+        supplied_libraries=system.supplied_libraries if system else (),
     )
 
 

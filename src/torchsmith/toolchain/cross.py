@@ -45,6 +45,8 @@ class SystemWish(msgspec.Struct, frozen=True):
     cpu_flags: tuple[str, ...] = ()
     glibc: tuple[int, ...] = ()
     sysroot: Path | None = None
+    is_glibc_the_boards: bool = False
+    """A compiler's own sysroot says more of the real system than that does."""
 
     @property
     def is_this_machine(self) -> bool:
@@ -75,7 +77,8 @@ def choose_cross_toolchain(
     triple, flags = triple_of(wish.target), []
     own_root = next((Path(word.partition("=")[2]) for word in base if word.startswith("--sysroot=")), None)
     if own_root:
-        system = TargetSystem(own_root, wish.glibc or glibc_of(own_root, wish.target), wish.cpu_flags, is_whole=True)
+        floor = wish.glibc if wish.glibc and not wish.is_glibc_the_boards else glibc_of(own_root, wish.target)
+        system = TargetSystem(own_root, floor, wish.cpu_flags, is_whole=True)
         # An SDK for a board knows its processor, and two such flags may contradict each other.
         if any(word.startswith(("-mcpu=", "-march=")) for word in base):
             system = msgspec.structs.replace(system, cpu_flags=())

@@ -22,6 +22,11 @@ class TargetSystem(msgspec.Struct, frozen=True):
     is_whole: bool = False
     """Whether `root` is a copy of the target's own files, so that what it has need not be shipped."""
 
+    @property
+    def supplied_libraries(self) -> tuple[Path, ...]:
+        names = ("libstdc++.so.6", "libgcc_s.so.1", "libz.so.1")
+        return tuple(filter(Path.is_file, (folder / name for folder in self.runtime_dirs for name in names)))
+
 
 def triple_of(target: Target) -> str:
     return "arm-linux-gnueabihf" if target.arch == "armv7" else f"{target.arch}-linux-gnu"

@@ -5,6 +5,7 @@ import re
 import shutil
 from pathlib import Path
 
+from support.bundles import SQUARE
 from support.commands import need
 from support.faults import STRINGS, THREADS, assert_sound, checked, explained, links
 from support.miniature import write_tree
@@ -145,10 +146,11 @@ def test_a_truncated_library_is_named(shell, folder, cpu_sdk):
 
 def test_arm_illegal_instruction(cross_shell, folder, installed):
     shell = cross_shell
-    write_tree(folder, {"main.cpp": THREADS})
+    write_tree(folder, {"main.cpp": SQUARE})
     build = ["build", "main.cpp", "--target", "linux-aarch64", "-o", "main", "--sdk"]
-    shell.torchsmith(*build, installed("2.6.0", "--target", "linux-aarch64"))
+    shell.torchsmith(*build, installed("2.10.0", "--target", "linux-aarch64"))
     command = ["qemu-aarch64", "-L", "/usr/aarch64-linux-gnu", "-cpu", "cortex-a72", "./main"]
+    checked(shell, "arm-illegal-instruction", "main", "--target", "rpi4", "--glibc", "2.36", severity="warning")
     shell.torchsmith(*build, shell(*explained(shell, "arm-illegal-instruction", *command).typed()).stdout.strip())
     shell(*command)
 

@@ -1,6 +1,7 @@
 """Copies an ELF file without its symbol table and debug information. Nothing moves in memory."""
 
 import zlib
+from dataclasses import replace
 from pathlib import Path
 from typing import IO
 
@@ -8,6 +9,8 @@ from torchsmith.binary.raw import Data, mapped, part
 from torchsmith.binary.rewrite.elf_tables import (
     IDENTITY_BYTES,
     PT_INTERP,
+    PT_LOAD,
+    PT_PHDR,
     SHF_ALLOC,
     SHT_PROGBITS,
     SHT_SYMTAB,
@@ -38,6 +41,7 @@ def strip(source: Path, destination: Path, debug_name: str) -> None:
         sections[dropped[0]] = Section(name=names.size, type=SHT_PROGBITS, alignment=4)
         link = debug_name.encode(errors="surrogateescape")
         link = link.ljust(rounded_up(len(link) + 1, 4), b"\0") + tables.layout("I").pack(zlib.crc32(data))
+        _unmap_filler(tables)
         _copy_loaded(tables, stream)
         for section, content in [*unloaded, (sections[dropped[0]], link)]:
             content += b".gnu_debuglink\0" if section is names else b""
@@ -70,6 +74,31 @@ def _dropped(tables: Tables) -> list[int]:
 def _kept_unloaded(tables: Tables, dropped: list[int]) -> list[Section]:
     kept = (one for index, one in enumerate(tables.sections) if index not in dropped)
     return [one for one in kept if one.type and not one.flags & SHF_ALLOC]
+
+
+def _unmap_filler(tables: Tables) -> None:
+    """Where patchelf moves a table, it leaves megabytes of X or Z inside a segment. That segment is cut there."""
+    header, segments = tables.header, tables.segments
+    used = sorted((one.offset, one.end) for one in tables.sections if one.flags & SHF_ALLOC and one.end > one.offset)
+    # A cut in the middle takes one more entry, so the table must have room to grow.
+    most = (used[0][0] - header.size) // header.segment_size if used and header.segments_at == header.size else 0
+    for (_, start), (following, _) in zip(used, [*used[1:], (len(tables.data), 0)], strict=False):
+        segment = next((one for one in segments if one.type == PT_LOAD and 0 < start - one.offset < one.size), None)
+        if segment is None or (end := min(following, segment.offset + segment.size)) - start < 2 * tables.page:
+            continue
+        skip, filler = end - segment.offset, part(tables.data, start, end - start).strip(b"\0")
+        has_rest = skip < segment.memory_size
+        if not filler or filler.strip(b"XZ\0") or (has_rest and (len(segments) >= most or skip == segment.size)):
+            continue
+        if has_rest:
+            rest = replace(segment, offset=end, size=segment.size - skip, memory_size=segment.memory_size - skip)
+            rest.address, rest.physical_address = segment.address + skip, segment.physical_address + skip
+            segments.insert(segments.index(segment) + 1, rest)
+        segment.size = segment.memory_size = start - segment.offset
+    header.segment_count = len(segments)
+    for segment in segments:
+        if segment.type == PT_PHDR:
+            segment.size = segment.memory_size = len(segments) * header.segment_size
 
 
 def _copy_loaded(tables: Tables, stream: IO[bytes]) -> None:

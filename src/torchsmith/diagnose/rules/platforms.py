@@ -194,8 +194,8 @@ def atomics_for_an_older_board(program: Program) -> Finding | None:
     if not culprit:
         return None
     finding = _illegal_instruction(culprit, [f"{cpu} has no atomics"], program.advice)
-    # A few such bytes in the program's own code may be constants, or lie behind a test of its own.
-    return finding if culprit.reason else msgspec.structs.replace(finding, severity="warning")
+    # Only a run shows whether the program ever gets to one of them.
+    return msgspec.structs.replace(finding, severity="warning")
 
 
 @program_rule

@@ -149,9 +149,9 @@ def _absent(judged: Judged, sdk: Sdk, case: Case) -> Finding:
         instances = sorted((one[1] for one in found if one), key=lambda type_name: "::" in type_name)
         hint = f"Use one of the types that it exists for: {listed(instances, 12)}." if instances else ""
         return SYMBOL_NOT_EXPORTED.found(
-            f"libtorch {sdk.label} declares {listed((one.text for one, _ in judged), 2)}, but exports no such symbol",
+            f"libtorch {sdk.label} does not export {listed((one.text for one, _ in judged), 2)}",
             [f"no library of {titled(sdk)} exports it", *(f"there is {one.text}" for one in answer.overloads[:_SHOWN])],
-            hint or "Call the public operator that wraps it, in at:: or torch::.",
+            hint or "Call the public operator that wraps it, in at:: or torch::, or use a release that has it.",
             proven=True,
         )
     if headers and headers.version != sdk.version:

@@ -1,0 +1,176 @@
+"""How a bundle is made and put in place, on small programs that torchsmith did not build."""
+
+import os
+import shutil
+
+import pytest
+from support.bundles import loaded_from_outside, manifest_of, names_in, run_bare
+from support.commands import need, snapshot
+from support.miniature import write_tree
+
+SOURCES = {
+    "inner.c": "int inner(void) { return 40; }\n",
+    "outer.c": "int inner(void);\nstatic int hidden_sum(int x) { return x + 2; }\n"
+    "int outer(void) { return hidden_sum(inner()); }\n",
+    "main.c": "#include <stdio.h>\nint outer(void);\nint main(int count, char** words) {\n"
+    '  printf("%d\\n", outer());\n  return count - 1;\n}\n',
+}
+
+
+def build(shell, *flags, compiler="gcc", named="-louter"):
+    write_tree(shell.folder, {**SOURCES, "libs/.keep": ""})
+    shell(compiler, "-g", "-shared", "-fPIC", "inner.c", "-o", "libs/libinner.so")
+    shell(compiler, "-g", "-shared", "-fPIC", "outer.c", "-Llibs", "-linner", "-o", "libs/libouter.so")
+    shell(compiler, "-g", "main.c", "-Llibs", named, "-Wl,-rpath-link,libs", *flags, "-o", "app")
+
+
+@pytest.fixture
+def built(cold):
+    build(cold, f"-Wl,-rpath,{cold.folder / 'libs'}", "-Wl,--disable-new-dtags")
+    return cold
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [[], ["-no-pie"], ["-fuse-ld=gold"], ["-fuse-ld=mold"], ["-B/usr/lib/llvm-19/bin", "-fuse-ld=lld"], ["-s"]],
+    ids=" ".join,
+)
+def test_a_program_with_no_rpath_gets_one(cold, folder, flags):
+    need("mold", "/usr/lib/llvm-19/bin/ld.lld")
+    build(cold, *flags)
+    assert "Name its folder with -L" in cold.torchsmith("bundle", "app", "-o", "dist", status=1).stderr
+    cold.torchsmith("bundle", "app", "-Llibs", "-o", "dist")
+    shutil.rmtree(folder / "libs")
+    assert run_bare(folder / "dist/app") == "42\n"
+    assert loaded_from_outside(folder / "dist/app") == {"libc"}
+    for path in [folder / "dist/app", *folder.glob("dist/lib/*")]:
+        listing = cold("readelf", "--all", path)
+        assert (listing.stderr, ".symtab" in listing.stdout, ".debug_" in listing.stdout) == ("", False, False)
+
+
+def test_a_library_that_was_linked_by_its_full_path(cold, folder):
+    build(cold, named=folder / "libs/libouter.so")
+    cold.torchsmith("bundle", "app", "-Llibs", "-o", "dist")
+    shutil.rmtree(folder / "libs")
+    assert run_bare(folder / "dist/app") == "42\n"
+
+
+def test_a_static_program_needs_nothing(cold, folder):
+    write_tree(folder, SOURCES)
+    cold("gcc", "-static", "main.c", "outer.c", "inner.c", "-o", "app")
+    assert "needs nothing but its system" in cold.torchsmith("bundle", "app", "-o", "dist", "--verify").stdout
+    assert (folder / "dist/app").stat().st_size < (folder / "app").stat().st_size
+
+
+def test_a_32_bit_arm_program_is_started_in_qemu(cold):
+    need("arm-linux-gnueabihf-gcc", "qemu-arm")
+    build(cold, compiler="arm-linux-gnueabihf-gcc")
+    messages = cold.torchsmith("bundle", "app", "-Llibs", "-o", "dist", "--verify").stderr
+    assert "42\n" in messages
+    assert "in qemu-arm" in messages
+
+
+def test_what_patchelf_left_behind_is_cut_out(cold, folder):
+    names = [f"function_with_a_long_name_{index:0200}" for index in range(2000)]
+    build(cold)
+    write_tree(folder, {"inner.c": SOURCES["inner.c"] + "".join(f"int {name};\n" for name in names)})
+    cold("gcc", "-shared", "-fPIC", "inner.c", "-o", "libs/libinner.so")
+    cold("strip", "libs/libinner.so", "-o", "stripped.so")
+    for rpath in ("$ORIGIN", "$ORIGIN:$ORIGIN/further"):
+        cold("patchelf", "--set-rpath", rpath, "libs/libinner.so")
+    cold.torchsmith("bundle", "app", "-Llibs", "-o", "dist")
+    assert run_bare(folder / "dist/app") == "42\n"
+    assert (folder / "dist/lib/libinner.so").stat().st_size < 1.1 * (folder / "stripped.so").stat().st_size
+    assert cold("readelf", "--all", "dist/lib/libinner.so").stderr == ""
+
+
+def test_ld_library_path_cannot_shadow_the_bundles_libraries(built, folder):
+    built.torchsmith("bundle", "app", "-o", "dist")
+    write_tree(folder, {"inner.c": "int inner(void) { return 0; }"})
+    built("gcc", "-shared", "-fPIC", "inner.c", "-o", "libs/libinner.so")
+    assert built("dist/app", env={"LD_LIBRARY_PATH": folder / "libs"}).stdout == "42\n"
+
+
+def test_a_debugger_finds_the_symbols_that_were_kept_apart(built, folder):
+    need("gdb")
+    built.torchsmith("bundle", "app", "-o", "dist", "--debug-symbols", "symbols")
+    session = ("gdb", "--batch", "--nx", "-ex", "info line hidden_sum", "dist/lib/libouter.so")
+    assert "outer.c" not in built(*session, status=None).stdout
+    shutil.copytree(folder / "symbols", folder / "dist", dirs_exist_ok=True)
+    assert 'Line 2 of "outer.c"' in built(*session).stdout
+
+
+def test_an_included_plugin_brings_its_libraries_and_an_excluded_one_stays_out(built, folder):
+    opener = "#include <dlfcn.h>\nint main(int count, char** words) { return !dlopen(words[1], RTLD_NOW); }"
+    write_tree(folder, {"plain.c": opener, "data/.git/config": "", "data/a.txt": "a"})
+    built("gcc", "plain.c", "-o", "plain")
+    manifest = built.json("bundle", "plain", "--include", "libs/libouter.so", "--include", "data", "-o", "one")
+    assert (names_in(manifest, "included"), names_in(manifest, "library")) == (
+        {"libouter.so", "a.txt"},
+        {"libinner.so"},
+    )
+    manifest = built.json("bundle", "app", "--exclude", "libin*", "-o", "two")
+    assert (names_in(manifest, "library"), manifest["requires"]["libraries"]) == ({"libouter.so"}, ["libinner.so"])
+    shutil.rmtree(folder / "libs")
+    run_bare(folder / "one/plain", folder / "one/libs/libouter.so")
+
+
+@pytest.mark.parametrize(("name", "unpack"), [("a.tar.gz", ["tar", "xf"]), ("a.zip", ["unzip", "-q"])])
+def test_an_archive_unpacks_and_runs_and_two_runs_give_the_same_bytes(built, folder, tmp_path, name, unpack):
+    need(unpack[0])
+    write_tree(folder, {"modèle 1.pt": "weights"})
+    command = ("bundle", "app", "--include", "modèle 1.pt", "-o", name)
+    built.torchsmith(*command)
+    first = (folder / name).read_bytes()
+    for path in folder.rglob("*"):
+        os.utime(path, (1e9, 1e9))
+    built.torchsmith(*command, env={"TORCHSMITH_HOME": tmp_path / "other", "TZ": "Asia/Tokyo"}, umask=0o077)
+    assert (folder / name).read_bytes() == first
+    (there := folder / "there").mkdir()
+    built(*unpack, folder / name, cwd=there, env={"LC_ALL": "C.UTF-8"})
+    assert run_bare(there / "app/app") == "42\n"
+    assert names_in(manifest_of(there / "app"), "included") == {"modèle 1.pt"}
+
+
+def test_an_earlier_bundle_is_updated_and_keeps_what_was_added_to_it(built, folder):
+    write_tree(folder, {"old/a.pt": "a"})
+    built.torchsmith("bundle", "app", "--include", "old", "-o", "dist")
+    write_tree(folder, {"dist/results.csv": "mine"})
+    built.torchsmith("bundle", "app", "-o", "dist")
+    assert not (folder / "dist/old").exists()
+    write_tree(folder, {"results.csv": "other"})
+    assert "no part of" in built.torchsmith("bundle", "app", "--include", "results.csv", "-o", "dist", status=1).stderr
+    assert (folder / "dist/results.csv").read_text() == "mine"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "message"),
+    [
+        (["app", "-o", "libs"], 1, "is not a bundle"),
+        (["app", "-o", "main.c"], 1, "is not a bundle"),
+        (["app", "-o", "notes.zip"], 1, "is not a bundle"),
+        (["app", "-o", "a.tar.xz"], 2, "Use .tar.gz or .zip"),
+        (["app", "-o", "dist", "--include", "absent.pt"], 1, "absent.pt does not exist"),
+        (["app", "-o", "dist", "--target", "rpi4"], 1, "not for linux-aarch64"),
+        (["app", "-o", "dist", "--glibc", "2.17"], 1, "GLIBC_2.34"),
+        (["app", "-o", "dist", "--verify", "--", "fail"], 1, "ended with status 1, so the bundle was not written"),
+        (["app", "-o", "dist", "--", "word"], 2, "are for --verify"),
+        (["libs/libouter.so", "-o", "dist"], 2, "is a library"),
+        (["cut", "-o", "dist"], 1, "cut"),
+        (["app", "-o", "dist", "--dry-run"], 0, "would write dist"),
+    ],
+)
+def test_a_refusal_or_a_dry_run_leaves_the_folder_as_it_was(built, folder, arguments, status, message):
+    write_tree(folder, {"notes.zip": "mine", "cut": (folder / "app").read_bytes()[:300]})
+    before = snapshot(folder), sorted(folder.iterdir())
+    assert message in built.torchsmith("bundle", *arguments, status=status).stderr
+    assert (snapshot(folder), sorted(folder.iterdir())) == before
+
+
+def test_a_library_that_lacks_a_symbol_stops_the_bundle(built, folder):
+    write_tree(folder, {"inner.c": "int other;"})
+    built("gcc", "-shared", "-fPIC", "inner.c", "-o", "libs/libouter.so")
+    messages = built.torchsmith("bundle", "app", "-o", "dist", status=1).stderr
+    assert "undefined: outer" in messages
+    assert "would not start" in messages
+    assert not (folder / "dist").exists()
