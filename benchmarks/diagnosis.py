@@ -50,7 +50,7 @@ def print_table(sdk: Sdk, scratch: Path) -> None:
     print(f"\n| libtorch {sdk.label} | Time | Peak memory | Peer | Time against the peer's |\n|---|---|---|---|---|")
     for title, (command, expected, peer) in jobs.items():
         by_hand, _ = measure_one(peer, folder, environment)
-        cost, output = measure_one([TORCHSMITH, *command.split()], folder, environment)
+        cost, output = measure_one([TORCHSMITH, *command.split()], folder, environment, int("explain" in command))
         if expected not in output:
             raise SystemExit(f"`torchsmith {command}` printed:\n{output}")
         figures = f"{cost.seconds:.2f} s | {cost.peak_megabytes:.0f} MB"

@@ -26,7 +26,9 @@ def measure(commands: Sequence[Sequence[str | Path]], folder: Path, environment:
     return Cost(sum(cost.seconds for cost in costs), max(cost.peak_megabytes for cost in costs))
 
 
-def measure_one(argv: Sequence[str | Path], folder: Path, environment: Mapping[str, str]) -> tuple[Cost, str]:
+def measure_one(
+    argv: Sequence[str | Path], folder: Path, environment: Mapping[str, str], status: int = 0
+) -> tuple[Cost, str]:
     """With its output. Memory is the largest sum over the command and its children, so torchsmith's Python counts."""
     finished = threading.Event()
     sums = [0]
@@ -41,13 +43,14 @@ def measure_one(argv: Sequence[str | Path], folder: Path, environment: Mapping[s
         child = subprocess.Popen(argv, cwd=folder, env=environment, stdout=log, stderr=log)
         sampler = threading.Thread(target=sample, args=[psutil.Process(child.pid)])
         sampler.start()
-        _, child.returncode, usage = os.wait4(child.pid, 0)
+        _, ending, usage = os.wait4(child.pid, 0)
+        child.returncode = os.waitstatus_to_exitcode(ending)
         seconds = time.perf_counter() - start
         finished.set()
         sampler.join()
         log.seek(0)
         output = log.read(1 << 20).decode(errors="replace")
-        if child.returncode:
+        if child.returncode != status:
             raise SystemExit(f"{argv} failed:\n{output}")
     # The kernel knows the largest single process exactly, which sampling can miss.
     return Cost(seconds, max(max(sums), usage.ru_maxrss * 1024) / 1e6), output

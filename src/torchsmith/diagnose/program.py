@@ -8,6 +8,7 @@ import msgspec
 
 from torchsmith.binary.library import read_symbols
 from torchsmith.binary.loader.model import Loaded, LoadMap, Surroundings
+from torchsmith.binary.loader.system import is_part_of
 from torchsmith.binary.loader.walk import load_map
 from torchsmith.binary.model import Binary, Symbols, Wanted
 from torchsmith.diagnose.advice import Advice
@@ -83,9 +84,11 @@ class Program:
                 return
             absent = {symbol.name for symbol in wanted}.difference(*(table.defined for table in tables))
             unread = {one.name for one in self.map.assumed}
+            # What a program takes from glibc or libstdc++ carries a version. A library may be linked without them.
+            is_told = importer.binary.kind == "program" and importer.binary.versions_needed
+            is_vague = any(not (is_told and is_part_of("linux", name)) for name in unread)
             for symbol in wanted:
-                # A system library's symbols carry versions, unless the importer was linked without it.
-                may_be_unread = symbol.library in unread or (unread and not Undefined(symbol.name).is_torchs)
+                may_be_unread = symbol.library in unread or (is_vague and not Undefined(symbol.name).is_torchs)
                 if symbol.name in absent and not may_be_unread:
                     yield symbol
             return

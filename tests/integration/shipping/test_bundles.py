@@ -82,8 +82,11 @@ def test_an_sdk_that_is_spread_over_many_packages(shell, folder, request, sdk, c
     write_tree(folder, {"main.cpp": SQUARE if companion else THREADS})
     shell.torchsmith("bundle", "main.cpp", "--sdk", request.getfixturevalue(sdk), "-o", "dist")
     assert run_bare(folder / "dist/main") == (SQUARED if companion else "")
-    assert loaded_from_outside(folder / "dist/main") <= SYSTEM
     manifest = manifest_of(folder / "dist")
+    # Debian's libtorch links OpenCV, and through that the desktop's libraries.
+    left = {name.partition(".so")[0] for name in manifest["requires"]["libraries"]}
+    outside = loaded_from_outside(folder / "dist/main") - SYSTEM
+    assert left <= outside if left else not outside
     assert any(name.startswith(companion) for name in names_in(manifest, "opened-by-name")) or not companion
     assert "a library of your own" not in {entry["origin"] for entry in manifest["files"]}
     assert len(names_in(manifest, "licence")) > 3
