@@ -14,10 +14,12 @@ from torchsmith.binary.loader.model import Surroundings
 from torchsmith.binary.loader.walk import load_map
 from torchsmith.diagnose import sdks
 from torchsmith.diagnose.check import Checker
+from torchsmith.diagnose.doctor.report import masked
 from torchsmith.diagnose.log.calls import calls_in
 from torchsmith.export.msbuild import property_sheet
 from torchsmith.recipe.model import make_recipe
 from torchsmith.system.errors import TorchsmithError
+from torchsmith.system.files import MAX_TEXT_BYTES
 
 PROJECT = """\
 <Project xmlns="http://schemas.microsoft.com/developer/msbuild/2003">
@@ -66,6 +68,62 @@ def test_a_database_with_the_wrong_abi_and_one_include_folder(tmp_path):
     entry = {"directory": ".", "file": "a.cpp", "arguments": ["g++", f"-I{sdk.include_dirs[0]}", "-c", "a.cpp"]}
     write_tree(tmp_path, {"a.cpp": "#include <torch/torch.h>\n", "compile_commands.json": json.dumps([entry])})
     assert set(findings_of(tmp_path / "compile_commands.json")) == {"include-path", "cxx11-abi-torch"}
+
+
+def test_a_database_is_judged_by_each_of_its_files(tmp_path):
+    sdk = sdk_in(tmp_path / "libtorch")
+    sources = {"first.cpp": '#include "torch/own.h"\n', "second.cpp": "#include <torch/torch.h>\n"}
+
+    def kinds(compiler, *files):
+        words = [compiler, f"-I{sdk.include_dirs[0]}", "-c"]
+        entries = [{"directory": ".", "file": file, "arguments": [*words, file]} for file in files]
+        write_tree(tmp_path, {**sources, "compile_commands.json": json.dumps(entries)})
+        return list(findings_of(tmp_path / "compile_commands.json"))
+
+    assert kinds("g++", "first.cpp") == kinds("torchsmith-c++", *sources) == []
+    write_tree(tmp_path, {"weights.cpp": bytes(MAX_TEXT_BYTES + 1)})
+    assert kinds("g++", *sources, "weights.cpp") == ["include-path"]
+
+
+def test_a_project_that_includes_script_h_alone_needs_one_include_folder(tmp_path):
+    project = PROJECT.format('<ItemGroup><ClCompile Include="main.cpp" /></ItemGroup>')
+    write_tree(tmp_path, {"app.vcxproj": project, "Directory.Build.props": f"<Project>{BY_HAND}</Project>"})
+    for header, is_lacking in {"script": False, "torch": True}.items():
+        write_tree(tmp_path, {"main.cpp": f"#include <torch/{header}.h>\n"})
+        assert ("include-path" in findings_of(tmp_path / "app.vcxproj")) == is_lacking
+
+
+def test_a_project_is_not_about_libtorch_for_its_folders_name(tmp_path):
+    settings = BY_HAND.replace("libtorch\\", "").replace("torch.lib;c10.lib", "zip.lib")
+    write_tree(tmp_path, {"torch-demo/zip.vcxproj": PROJECT.format(settings)})
+    assert findings_of(tmp_path / "torch-demo/zip.vcxproj") == {}
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("libm.so", b"/* GNU ld script\n*/\nOUTPUT_FORMAT(elf64-x86-64)\nGROUP ( /lib/libm.so.6 )\n"),
+        ("libpthread.a", b"!<arch>\n"),
+        ("notes.txt", b""),
+        ("libthin.a", b"!<thin>\n"),
+        ("main.o", b"BC\xc0\xde"),
+        ("libstdc++.so.6.0.30-gdb.py", b"import gdb\n"),
+    ],
+)
+def test_a_sound_file_that_is_not_read_is_not_called_damaged(tmp_path, name, content):
+    assert findings_of(write_tree(tmp_path, {name: content}) / name) == {}
+
+
+def test_a_folders_files_are_not_taken_for_models_by_their_suffix(tmp_path):
+    write_tree(tmp_path, {"index.ts": "export {}\n", "CMakeCache.txt": ""})
+    assert findings_of(tmp_path) == {}
+
+
+def test_a_secret_is_masked_by_its_name_and_an_author_is_no_secret(monkeypatch):
+    monkeypatch.setenv("GIT_AUTHOR_NAME", "martin")
+    monkeypatch.setenv("DEPLOY_KEY", "k3yk3yk3y")
+    text = 'CXXFLAGS=-DAPI_TOKEN="a b" -DX=k3yk3yk3y -I/srv/martin'
+    assert masked(text, with_home=False) == "CXXFLAGS=-DAPI_TOKEN=*** -DX=*** -I/srv/martin"
 
 
 @given(st.sampled_from(["a.vcxproj", "a.json", "a.pt", "a.so", "a.lib", "a.obj", "a.exe", "CMakeCache.txt"]), st.data())

@@ -3,11 +3,14 @@
 import io
 import re
 import textwrap
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from support.commands import REPOSITORY
+from support.miniature import elf, write_tree, write_zip
+from support.values import LINUX, sdk_in
 
 from torchsmith.diagnose import reference, sdks
 from torchsmith.diagnose.case import Attempt
@@ -103,6 +106,66 @@ def test_a_message_that_an_editor_wrapped_at_spaces_is_read():
     assert findings_in(textwrap.fill(text, 30).encode())[0].id == "cuda-lib-dropped"
 
 
+def test_a_package_that_the_project_can_do_without_is_no_error():
+    text = 'CMake Warning at CMakeLists.txt:4 (find_package):\n  By not providing "FindTorch.cmake" in\n'
+    assert [one.severity for one in findings_in(text.encode())] == ["warning"]
+
+
+def test_long_commands_of_one_length_are_not_taken_for_wrapped_lines():
+    text = "".join(f"g++ {'-Wall ' * 80}-c {name}.cpp\nIn file included from {name}.cpp:1:\n" for name in "ab")
+    assert excerpt.read_excerpt(io.BytesIO(text.encode())) == text
+
+
+@pytest.mark.parametrize(
+    ("message", "kinds"),
+    [
+        ("error: 'span' is not a member of 'std'", ["cxx-standard"]),
+        ("error: no matching function for call to 'c10::IValue::IValue(std::mutex&)'", []),
+    ],
+)
+def test_an_error_in_a_header_is_blamed_on_the_standard_only_if_a_feature_is_lacking(tmp_path, message, kinds):
+    text = f"g++ -std=c++17 -c main.cpp\n/opt/libtorch/include/ATen/core/ivalue.h:9:1: {message}\n"
+    assert [one.id for one in explain(io.BytesIO(text.encode()), Attempt(sdk=sdk_in(tmp_path)))] == kinds
+
+
+@pytest.mark.parametrize(
+    ("text", "kinds"),
+    [
+        ("main.cpp:1:10: fatal error: torch/torhc.h: No such file or directory", []),
+        ("main.cpp:(.text+0x5): undefined reference to `at::native::my_kernel(at::Tensor const&)'", []),
+        ("main.cpp:(.text+0x5): undefined reference to `at::Declared::method()'", ["torch-version-skew"]),
+        ("main.cpp:(.text+0x5): undefined reference to `c10::cuda::device_count()'", ["cpu-only-sdk"]),
+        ("main.cpp:(.text+0x5): undefined reference to `THPVariableClass'", ["missing-link-lib"]),
+    ],
+)
+def test_what_the_sdk_lacks_may_be_the_users_own_or_need_cuda(tmp_path, text, kinds):
+    write_tree(tmp_path, {"include/ATen/Declared.h": "struct Declared { void method(); };\n"})
+    assert [one.id for one in explain(io.BytesIO(text.encode()), Attempt(sdk=sdk_in(tmp_path)))] == kinds
+
+
+def test_an_sdk_for_a_board_is_not_offered_to_a_link_for_this_machine(tmp_path, monkeypatch):
+    board = SimpleNamespace(sdk=sdk_in(tmp_path / "board", machine=183))
+    monkeypatch.setattr(sdks, "discover_sdks", lambda _: [board])
+    monkeypatch.setattr(sdks, "host_target", lambda: LINUX)
+    for text in ("ld: cannot find -lc10", "./a: libc10.so: cannot open shared object file"):
+        assert str(board.sdk.library_dir) not in findings_in(text.encode())[0].fix
+
+
+def test_a_tool_that_starts_the_program_is_not_taken_for_a_static_link(tmp_path):
+    write_tree(tmp_path, {"ctest": elf()})
+    text = b"Unknown builtin op: aten::rms_norm.\n"
+    [finding] = explain(io.BytesIO(text), Attempt(tmp_path, ("ctest",), 8))
+    assert finding.id == "model-newer-than-runtime"
+
+
+def test_a_sound_checkpoint_is_not_blamed_for_a_truncated_model(tmp_path):
+    write_zip(tmp_path / "weights.pt", {"weights/data.pkl": ""})
+    write_tree(tmp_path, {"half.pt": b"PK\3\4"})
+    text = b"PytorchStreamReader failed reading zip archive: failed finding central directory\n"
+    [finding] = explain(io.BytesIO(text), Attempt(tmp_path, ("./demo", "weights.pt", "half.pt"), 1))
+    assert finding.summary.startswith("half.pt")
+
+
 def test_every_kind_has_a_log_and_an_entry_in_the_reference():
     assert set(KINDS) - FOUND_IN_FILES_ALONE == {kind for kind, _, _ in LOGS}
     assert all(consequence in KINDS for kind in KINDS.values() for consequence in kind.explains)
@@ -113,6 +176,11 @@ def test_every_kind_has_a_log_and_an_entry_in_the_reference():
 def test_pieces_of_logs_never_raise(pieces, data):
     cut = [piece[: data.draw(st.integers(0, len(piece)))] if index % 2 else piece for index, piece in enumerate(pieces)]
     assert all(one.id in KINDS and one.fix for one in findings_in("".join(cut).encode()))
+
+
+def test_many_empty_lines_take_no_time():
+    """A pattern that skips white space from each line's start would take minutes."""
+    assert findings_in(b"\n" * 200_000) == []
 
 
 @given(st.binary(max_size=200))

@@ -16,11 +16,25 @@ if TYPE_CHECKING:
 
 Format = Literal["elf", "pe", "mach-o", "coff", "archive"]
 _TELLING_BYTES = 20
+_UNREAD_FORMS = {
+    rb"(?s)\s*(/\*.*?\*/\s*)?(INPUT|GROUP|OUTPUT_FORMAT) ?\(": "a linker script",
+    rb"!<thin>\n": "a thin archive",
+    rb"!<arch>\n\Z": "an empty archive",
+    rb"BC\xc0\xde|\xde\xc0\x17\x0b": "bitcode for link-time optimisation",
+}
 
 
 def format_of(path: Path) -> Format | None:
     with path.open("rb") as stream:
         return _format(stream.read(_TELLING_BYTES))
+
+
+def unread_form_of(path: Path) -> str | None:
+    """What a sound file is that linkers take as an object or a library, and these readers do not."""
+    with mapped(path) as data:
+        is_archive = data[: len(archive.MAGIC)] == archive.MAGIC
+        start = (next(archive.members(data), archive.MAGIC) if is_archive else data)[:1024]
+    return next((title for pattern, title in _UNREAD_FORMS.items() if re.match(pattern, start)), None)
 
 
 def _format(start: bytes) -> Format | None:

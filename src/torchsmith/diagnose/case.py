@@ -17,11 +17,12 @@ from torchsmith.diagnose.log.calls import ToolCall, call_of, calls_in
 from torchsmith.diagnose.log.text import Log
 from torchsmith.diagnose.log.undefined import Undefined, undefined_in
 from torchsmith.diagnose.program import Program, SymbolTables
-from torchsmith.diagnose.sdks import KnownSdks, sdks_around
+from torchsmith.diagnose.sdks import TORCH_LIBRARY, KnownSdks, sdks_around
 from torchsmith.sdk.model import Sdk
-from torchsmith.system.errors import DamagedFileError
+from torchsmith.system.errors import DamagedFileError, TorchsmithError
 from torchsmith.system.files import absolute, read_if_present
 from torchsmith.system.process import split_words
+from torchsmith.system.target import host_target
 
 _ABOUT_TORCH = (
     r"torch(?!smith)|(?<![a-z0-9])(lib)?c10(?![0-9])|\bat::|\baten\b|caffe2|tensorrt|nvinfer|nccl|fbgemm|nnpack"
@@ -39,6 +40,11 @@ _BUILD_TOOL_SIGNS: dict[Tool, str] = {
     "make": r"^g?make(\[\d+\])?: ",
 }
 _MOST_PATHS = 40
+
+
+def _default_library_folders() -> list[Path]:
+    named = filter(None, os.environ.get("LIBRARY_PATH", "").split(os.pathsep))
+    return [*map(Path, named), Path(f"/usr/lib/{host_target().arch}-linux-gnu"), Path("/usr/local/lib")]
 
 
 class Attempt(msgspec.Struct, frozen=True):
@@ -133,6 +139,10 @@ class Case:
         if link := self.link:
             yield from (path for path in link.library_files() if re.match("(lib)?(torch|c10)", path.name))
             yield from link.library_dirs
+            # With no -L, the system's libtorch is linked, whichever headers were compiled.
+            is_native = self.attempt.command and re.fullmatch(r"(g|c|clang)\+\+(-\d+)?", link.name)
+            found_anyway = link.library_files(_default_library_folders()) if is_native and self.undefined else ()
+            yield from (path for path in found_anyway if TORCH_LIBRARY.fullmatch(path.name))
         yield from self.compile.include_dirs if self.compile else ()
         for found, _ in zip(_IN_AN_SDK.finditer(self.log.text), range(_MOST_PATHS), strict=False):
             yield from filter(None, [self.path_ending_at(found, found.end())])
@@ -151,14 +161,21 @@ class Case:
         return self.folder / named if named else (self.cache and self.cache.source) or self.folder
 
     @cached_property
+    def cmake_lists(self) -> str:
+        return read_if_present(self.source_folder / "CMakeLists.txt") if self.advice.tool == "cmake" else ""
+
+    @cached_property
     def is_about_torch(self) -> bool:
         """Many signs, such as a killed compiler, are no business of this tool's unless torch is involved."""
         if self.attempt.sdk or self.log.mentions(_ABOUT_TORCH) or any(program.uses_torch for program in self.programs):
             return True
-        project = read_if_present(self.source_folder / "CMakeLists.txt") if self.advice.tool == "cmake" else ""
         words = " ".join([*self.attempt.command[1:], *(word for call in self.calls for word in call.words)])
         is_checkout = (self.source_folder / "aten" / "src").is_dir()
-        return is_checkout or bool(re.search(_ABOUT_TORCH, f"{words} {project}", re.IGNORECASE))
+        return is_checkout or bool(re.search(_ABOUT_TORCH, f"{words} {self.cmake_lists}", re.IGNORECASE))
+
+    @cached_property
+    def is_from_apple(self) -> bool:
+        return self.log.mentions(r"symbols for architecture|referenced from:|in flat namespace|\bld64\b|\bdyld\b")
 
     @cached_property
     def _cmake_target(self) -> str | None:
@@ -226,5 +243,8 @@ class Case:
     def source_line(self, file: str, number: str) -> str:
         """A line that the compiler points at."""
         path = self.existing(file)
-        lines = read_if_present(path).split("\n") if path else []
+        try:
+            lines = read_if_present(path).split("\n") if path else []
+        except (TorchsmithError, OSError):
+            return ""
         return lines[int(number) - 1].strip() if 0 < int(number) <= len(lines) else ""

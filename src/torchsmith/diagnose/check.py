@@ -1,5 +1,6 @@
 """`check`: will these files work? Nothing is run."""
 
+import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -7,7 +8,7 @@ import msgspec
 
 import torchsmith.diagnose.rules  # noqa: F401 (registers them)
 from torchsmith.binary.coff import read_directives
-from torchsmith.binary.library import format_of, read_binary
+from torchsmith.binary.library import format_of, read_binary, unread_form_of
 from torchsmith.binary.loader.model import LoadMap, Surroundings, surroundings_here
 from torchsmith.binary.model import Binary
 from torchsmith.diagnose import projects
@@ -66,8 +67,11 @@ class Checker:
         return self.sdks.named or self.sdks.configured
 
     def _check(self, path: Path) -> Checked:
-        if format_of(path) or path.suffix in _BINARY_SUFFIXES or ".so." in path.name:
+        is_named_as_binary = path.suffix in _BINARY_SUFFIXES or re.search(r"\.so(\.\d+)+$", path.name)
+        if format_of(path) or is_named_as_binary:
             try:
+                if title := unread_form_of(path):
+                    return Checked(path, f"{title}, so nothing was checked")
                 return self._check_binary(read_binary(absolute(path)))
             except DamagedFileError as error:
                 finding = DAMAGED_FILE.found(f"{path.name} cannot be read", [error.cause], error.next_step, proven=True)
@@ -142,11 +146,16 @@ def _files_of(path: Path) -> list[Path]:
     files = [
         file
         for file in inside
-        if file.name in known or file.suffix in (".vcxproj", *models.SUFFIXES) or _is_program(file)
+        if file.name in known or file.suffix == ".vcxproj" or _is_model(file) or _is_program(file)
     ]
     if not files:
         raise TorchsmithError(f"{path} holds no program, project file or model", "Name the files to check.")
     return files
+
+
+def _is_model(path: Path) -> bool:
+    """TypeScript and Python's path files have such suffixes too, and an ONNX file is for another runtime."""
+    return path.suffix in models.SUFFIXES and models.read_model(path).form != "other"
 
 
 def _is_program(path: Path) -> bool:

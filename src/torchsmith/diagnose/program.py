@@ -16,6 +16,7 @@ from torchsmith.diagnose.log.undefined import Undefined
 from torchsmith.diagnose.sdks import TORCH_LIBRARY, KnownSdks, sdk_around
 from torchsmith.sdk.model import Sdk
 from torchsmith.system.errors import DamagedFileError
+from torchsmith.system.files import file_contains
 
 
 class Unresolved(msgspec.Struct, frozen=True):
@@ -60,6 +61,11 @@ class Program:
     @property
     def uses_torch(self) -> bool:
         return bool(self.torch_files) or any(TORCH_LIBRARY.fullmatch(Path(one.name).name) for one in self.map.missing)
+
+    @cached_property
+    def embeds_torch(self) -> bool:
+        """Linked statically. make, ctest and Python load no libtorch either, and merely start what failed."""
+        return not self.uses_torch and file_contains(self.root.path, b"/c10/")
 
     @cached_property
     def sdk(self) -> Sdk | None:

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import msgspec
@@ -16,13 +16,19 @@ from torchsmith.diagnose.finding import Finding, Severity, listed
 from torchsmith.diagnose.log.calls import ToolCall, library_name
 from torchsmith.diagnose.log.undefined import Undefined
 from torchsmith.diagnose.rules.compiling import INCLUDE_PATH, missing_include_folders, standard_too_old
-from torchsmith.diagnose.rules.cuda import CUDA_LIB_DROPPED, keep_cuda_linked
+from torchsmith.diagnose.rules.cuda import CUDA_LIB_DROPPED, cpu_only, keep_cuda_linked
 from torchsmith.diagnose.rules.platforms import UNSUPPORTED_COMPILER, WRONG_PLATFORM_SDK
 from torchsmith.diagnose.rules.runtimes import WIN_DEBUG_RELEASE, use_runtime
-from torchsmith.diagnose.rules.symbols import CXX11_ABI_TORCH, MISSING_LINK_LIB, abi_mismatch, version_skew
-from torchsmith.diagnose.sdks import index_of, sdks_around, titled
+from torchsmith.diagnose.rules.symbols import (
+    CXX11_ABI_TORCH,
+    MISSING_LINK_LIB,
+    abi_mismatch,
+    are_unknown_to,
+    version_skew,
+)
+from torchsmith.diagnose.sdks import has_header, index_of, sdks_around, titled
 from torchsmith.sdk.model import Sdk
-from torchsmith.system.files import read_if_present
+from torchsmith.system.files import MAX_TEXT_BYTES, read_if_present, read_text
 
 _RUNTIME_FLAGS = {
     "MultiThreadedDLL": "MD",
@@ -30,6 +36,11 @@ _RUNTIME_FLAGS = {
     "MultiThreaded": "MT",
     "MultiThreadedDebug": "MTd",
 }
+_SYSTEM_INCLUDES = (Path("/usr/include"), Path("/usr/local/include"))
+_OUTSIDE_THE_NESTED_FOLDER = re.compile(r"(ATen|c10|torch/csrc)/.*|torch/(script|library|custom_class)\.h")
+_NAMES_LIBTORCH = re.compile(
+    r"(?i)\$\(\w*torch|(^|[/\\])(libtorch[^/\\]*|(py)?torch)[/\\]+(include|lib)|\b(torch|c10)(_\w+)?\.lib"
+)
 _TORCH_INCLUDE = re.compile(r'^\s*#\s*include\s*[<"]((?:torch|ATen|c10)/[\w/.]+)', re.MULTILINE)
 
 
@@ -49,7 +60,9 @@ def check_object(binary: Binary, sdk: Sdk) -> Iterator[Finding]:
     absent = [(one, answer) for one in symbols if one.is_torchs and not (answer := index.look_up(one.name)).exact]
     if twins := [(one, answer) for one, answer in absent if answer.twins]:
         yield abi_mismatch([one for one, _ in twins], twins, sdk, Advice())
-    elif absent:
+    elif "cuda" not in sdk.devices and (of_cuda := [one for one, _ in absent if one.is_cudas]):
+        yield cpu_only(sdk, f"{binary.path} calls {of_cuda[0].text}")
+    elif absent and not are_unknown_to(sdk, absent):
         fix = f"Compile it again with the headers in `{sdk.include_dirs[0]}`."
         yield version_skew(absent, titled(sdk), fix, proven=True)
 
@@ -63,9 +76,19 @@ def _runtime_mismatch(what: str, flag: str, sdk: Sdk, advice: Advice) -> Iterato
         )
 
 
-def _check_compile(source: Path, call: ToolCall, named: Sdk | None, fallback: Sdk | None) -> Iterator[Finding]:
-    headers = _TORCH_INCLUDE.findall(read_if_present(source))
-    given = [*call.include_dirs, *([Path("/usr/include")] if named is None else [])]
+def _torch_headers_in(sources: Iterable[Path]) -> list[str]:
+    """A huge source is generated data, such as a model's bytes."""
+    texts = (read_text(path) for path in sources if os.path.isfile(path) and path.stat().st_size <= MAX_TEXT_BYTES)
+    return list(dict.fromkeys(name for text in texts for name in _TORCH_INCLUDE.findall(text)))
+
+
+def _check_compile(sources: list[Path], call: ToolCall, named: Sdk | None, fallback: Sdk | None) -> Iterator[Finding]:
+    source, headers = sources[0], _torch_headers_in(sources)
+    given = [
+        *call.include_dirs,
+        source.parent,
+        *(_SYSTEM_INCLUDES if named is None or named.layout == "debian" else ()),
+    ]
     own = next(iter(sdks_around(call.include_dirs)), None)
     sdk = named or own or (fallback if headers else None)
     if sdk is None:
@@ -73,7 +96,9 @@ def _check_compile(source: Path, call: ToolCall, named: Sdk | None, fallback: Sd
     advice = Advice("cmake" if "CMakeFiles" in " ".join(call.words) else "command", for_msvc=call.speaks_msvc)
     if target := re.search(r"CMakeFiles[/\\]([\w.+-]+)\.dir", " ".join(call.words)):
         advice = Advice("cmake", target[1], call.speaks_msvc)
-    if absent := [header for header in headers if not any(os.path.isfile(folder / header) for folder in given)]:
+    # One that the SDK lacks is the user's own, or stands under an #if for another release.
+    known = (header for header in headers if has_header(sdk, header))
+    if absent := [header for header in known if not any(os.path.isfile(folder / header) for folder in given)]:
         yield missing_include_folders(absent[0], sdk, call.include_dirs, advice, proven=True)
     if not own and not named:
         return
@@ -97,10 +122,18 @@ def _check_compile(source: Path, call: ToolCall, named: Sdk | None, fallback: Sd
 
 def check_compile_commands(path: Path, named: Sdk | None, fallback: Sdk | None) -> list[Finding]:
     findings: dict[str, Finding] = {}
-    for source, call in read_compile_commands(path):
-        for finding in _check_compile(source, call, named, fallback) if source.suffix != ".c" else ():
+    for sources, call in read_compile_commands(path):
+        if sources[0].suffix == ".c" or call.is_torchsmiths:
+            continue
+        for finding in _check_compile(sources, call, named, fallback):
             findings.setdefault(finding.id, finding)
     return list(findings.values())
+
+
+def _does_without_the_nested_folder(one: Configuration) -> bool:
+    sources = list(map(one.path_of, one.sources))
+    headers = _torch_headers_in(sources) if all(map(os.path.isfile, sources)) else []
+    return bool(headers) and all(map(_OUTSIDE_THE_NESTED_FOLDER.fullmatch, headers))
 
 
 def _check_configuration(one: Configuration, named: Sdk | None) -> Iterator[Finding]:
@@ -110,7 +143,8 @@ def _check_configuration(one: Configuration, named: Sdk | None) -> Iterator[Find
     linked = one.items("Link.AdditionalDependencies")
     places = [*includes, *one.items("Link.AdditionalLibraryDirectories", "LibraryPath"), *linked]
     libraries = list(filter(None, map(library_name, linked)))
-    if not re.search(r"(?i)torch|c10", " ".join(places)) or not one.is_complete:
+    # The project's own folder may have torch in its name.
+    if not any(_NAMES_LIBTORCH.search(place) for place in places) or not one.is_complete:
         return
     sdk, advice = named or next(iter(sdks_around(map(one.path_of, places))), None), Advice("msbuild", for_msvc=True)
     if one.properties.get("platform") in ("Win32", "x86"):
@@ -120,7 +154,8 @@ def _check_configuration(one: Configuration, named: Sdk | None) -> Iterator[Find
     if sdk and sdk.target.system != "windows":
         yield wrong_platform("The project", "Windows", sdk, f"Run `torchsmith sdk install {sdk.version}` on Windows.")
         return
-    if includes and not any("$(" in folder or re.search(r"csrc[/\\]+api", folder) for folder in includes):
+    may_have_it = any("$(" in folder or re.search(r"csrc[/\\]+api", folder) for folder in includes)
+    if includes and not may_have_it and not _does_without_the_nested_folder(one):
         nested = (
             sdk.include_dirs[1]
             if sdk

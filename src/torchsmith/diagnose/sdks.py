@@ -15,9 +15,9 @@ from torchsmith.sdk.layout import find_layout
 from torchsmith.sdk.model import Sdk
 from torchsmith.sdk.obtain import Policy
 from torchsmith.system.errors import TorchsmithError, WouldInstall
-from torchsmith.system.files import absolute
+from torchsmith.system.files import absolute, read_bytes
 from torchsmith.system.report import Reporter
-from torchsmith.system.target import Target
+from torchsmith.system.target import Target, host_target
 
 TORCH_LIBRARY = re.compile(
     r"(?i)(lib)?(torch(_(cpu|cuda\w*|hip|xpu|python|nvshmem))?|c10(_\w+)?)\.(so[\d.]*|dylib|dll|lib|a)"
@@ -52,6 +52,11 @@ class KnownSdks:
     def for_target(self, target: Target) -> list[Sdk]:
         return [sdk for sdk in self.all if sdk.target == target]
 
+    def usable(self, *, for_msvc: bool) -> list[Sdk]:
+        """For a build whose target is not known. An SDK for a board or a Mac that lies here is no answer to it."""
+        fitting = (sdk for sdk in self.all if (sdk.target.system == "windows") == for_msvc)
+        return [sdk for sdk in fitting if for_msvc or sdk == self.named or sdk.target == host_target()]
+
 
 def sdk_around(path: Path) -> Sdk | None:
     """The SDK that a header, a library, a folder or a Python interpreter is part of."""
@@ -84,6 +89,19 @@ def index_of(sdk: Sdk) -> SymbolIndex:
     return SymbolIndex(
         [*sdk.libraries.values(), *(p for p in others if not is_shared or TORCH_LIBRARY.fullmatch(p.name))]
     )
+
+
+def has_header(sdk: Sdk, header: str) -> bool:
+    return any(os.path.isfile(folder / header) for folder in sdk.include_dirs)
+
+
+def is_in_headers(sdk: Sdk, qualified_name: str) -> bool:
+    """Whether one header has the last two parts of a name, in any case of letters."""
+    words = [word.lstrip("~").encode() for word in qualified_name.lower().split("::")[-2:]]
+    whole_words = [re.compile(rb"\b%b\b" % re.escape(word)) for word in words]
+    folders = (sdk.include_dirs[0] / name for name in ("c10", "torch", "caffe2", "ATen"))
+    texts = (read_bytes(path).lower() for folder in folders for path in folder.rglob("*.h"))
+    return any(all(word in text for word in words) and all(one.search(text) for one in whole_words) for text in texts)
 
 
 def titled(sdk: Sdk) -> str:

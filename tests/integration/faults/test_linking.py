@@ -64,11 +64,26 @@ def test_torch_version_skew(shell, folder, cpu_sdk, debian_sdk):
     shell(*link)
 
 
+def test_an_sdks_headers_meet_the_systems_libraries(shell, folder, cpu_sdk, debian_sdk):
+    write_tree(folder, {"main.cpp": "namespace c10 { void warn(int); }\nint main() { c10::warn(1); }\n"})
+    found = explained(shell, "torch-version-skew", "g++", *includes(cpu_sdk), "main.cpp", "-lc10")
+    assert "1.13" in found.text
+    assert str(cpu_sdk) in found.fix
+
+
 def test_a_symbol_that_the_headers_declare_and_no_library_exports(shell, folder, cpu_sdk):
     source = "namespace at { struct TensorBase { template <class T> T* data_ptr() const; }; }\n"
     write_tree(folder, {"main.cpp": source + "int main() { at::TensorBase().data_ptr<long long>(); }\n"})
     found = explained(shell, "symbol-not-exported", "g++", *includes(cpu_sdk), "main.cpp", *links(cpu_sdk))
     assert "long" in found.fix
+
+
+def test_code_for_cuda_on_a_cpu_sdk(shell, folder, cpu_sdk):
+    source = "namespace c10::cuda { signed char device_count(); }\nint main() { c10::cuda::device_count(); }\n"
+    write_tree(folder, {"main.cpp": source})
+    shell("g++", "-c", "main.cpp")
+    checked(shell, "cpu-only-sdk", "main.o", "--sdk", cpu_sdk)
+    explained(shell, "cpu-only-sdk", "g++", "main.o", *links(cpu_sdk))
 
 
 def test_static_link(shell, folder, cpu_sdk):

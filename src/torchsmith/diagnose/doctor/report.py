@@ -5,7 +5,10 @@ import re
 from pathlib import Path
 from typing import Any
 
-_SECRET_VARIABLE = re.compile(r"(?i)token|secret|passw|credential|api_?key|access_?key|private_?key|auth")
+_SECRET_NAME = (
+    r"token|secret|passw|credential|(?:api|access|private|licen[cs]e)[_-]?key|_(?:key|pat|pass)\b|auth(?!or(?!iz))"
+)
+_ASSIGNMENT = re.compile(rf"""(?i)((?:{_SECRET_NAME})[\w-]*=)(?:"[^"\n]*"|'[^'\n]*'|\S)+""")
 _SHORTEST_SECRET = 6
 
 
@@ -19,11 +22,11 @@ def masked_values(value: Any, *, with_home: bool) -> Any:
 
 
 def masked(text: str, *, with_home: bool) -> str:
-    secrets = [
-        value for name, value in os.environ.items() if _SECRET_VARIABLE.search(name) and len(value) >= _SHORTEST_SECRET
-    ]
+    named_so = (value for name, value in os.environ.items() if re.search(_SECRET_NAME, name, re.IGNORECASE))
+    secrets = [value for value in named_so if len(value) >= _SHORTEST_SECRET]
     for secret in sorted(secrets, key=len, reverse=True):
         text = text.replace(secret, "***")
+    text = _ASSIGNMENT.sub(r"\1***", text)
     # A password may hold an @ or a / of its own.
     text = re.sub(r"(?<=://)\S*@", "***@", text)
     text = re.sub(r"(://\S*?\?)\S+", r"\1***", text)

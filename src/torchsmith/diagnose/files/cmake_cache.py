@@ -46,22 +46,22 @@ class _Entry(msgspec.Struct):
     arguments: list[str] = []
 
 
-def read_compile_commands(path: Path) -> Iterator[tuple[Path, ToolCall]]:
-    """Each source file with its command. Entries that differ only in their files come once."""
+def read_compile_commands(path: Path) -> Iterator[tuple[list[Path], ToolCall]]:
+    """Source files with their command. Entries that differ only in their files come together."""
     try:
         entries = msgspec.json.decode(read_text(path, limit=256 << 20), type=list[_Entry])
     except (msgspec.DecodeError, RecursionError) as error:
         raise TorchsmithError(
             f"{path} is no compilation database: {error}", "Let the build tool write it again."
         ) from None
-    seen = set()
+    groups: dict[str, list[_Entry]] = {}
     for entry in entries:
-        folder = path.parent / entry.directory
         likeness = (entry.command or " ".join(entry.arguments)).replace(Path(entry.file).stem, "")
-        if likeness not in seen:
-            seen.add(likeness)
-            calls = [call_of(entry.arguments, folder)] if entry.arguments else calls_in(entry.command, folder)
-            yield from ((folder / entry.file, call) for call in calls if call)
+        groups.setdefault(likeness, []).append(entry)
+    for group in groups.values():
+        first, folder = group[0], path.parent / group[0].directory
+        calls = [call_of(first.arguments, folder)] if first.arguments else calls_in(first.command, folder)
+        yield from (([path.parent / one.directory / one.file for one in group], call) for call in calls if call)
 
 
 def recorded_calls(cache: CMakeCache, target: str) -> Iterator[ToolCall]:

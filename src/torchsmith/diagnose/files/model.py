@@ -48,7 +48,7 @@ class Model(msgspec.Struct, frozen=True):
 def read_model(path: Path) -> Model:
     with path.open("rb") as stream:
         start = stream.read(64)
-    if start.startswith(b"PK") or not start:
+    if start.startswith(b"PK") or (not start and path.suffix in SUFFIXES):
         try:
             with zipfile.ZipFile(path) as archive:
                 return _read_archive(path, archive)

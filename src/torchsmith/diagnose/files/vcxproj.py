@@ -23,6 +23,7 @@ class Configuration(msgspec.Struct):
     """By their names in lower case, since MSBuild ignores case."""
     settings: dict[str, str] = {}
     """As in ClCompile.RuntimeLibrary."""
+    sources: list[str] = []
     is_complete: bool = True
     """False if it imports a sheet that is not on this machine."""
 
@@ -42,6 +43,8 @@ class Configuration(msgspec.Struct):
 def read_configurations(path: Path) -> list[Configuration]:
     root, folder = _parsed(path), absolute(path).parent
     solution = next((parent for parent in (folder, *folder.parents[:2]) if any(parent.glob("*.sln"))), folder)
+    # MSBuild imports the nearest one by itself.
+    shared = next(filter(os.path.isfile, (one / "Directory.Build.props" for one in (folder, *folder.parents))), None)
     configurations = []
     for element in root.iterfind(".//{*}ProjectConfiguration"):
         name = element.get("Include", "")
@@ -52,6 +55,8 @@ def read_configurations(path: Path) -> list[Configuration]:
             "solutiondir": f"{solution}/",
         }
         configurations.append(Configuration(name, folder, properties))
+        if shared:
+            _apply(_parsed(shared), shared, configurations[-1], [])
         _apply(root, absolute(path), configurations[-1], [])
     if not configurations:
         raise TorchsmithError(f"{path} has no ProjectConfiguration", "Name a C++ project's .vcxproj file.")
@@ -93,6 +98,10 @@ def _apply(parent: ElementTree.Element, file: Path, configuration: Configuration
                     configuration.settings[f"{tool}.{name}"] = configuration.expanded(
                         (value.text or "").replace(f"%({name})", before)
                     )
+        elif tag == "ItemGroup":
+            items = _active(element, configuration)
+            names = (item.get("Include", "") for kind, item in items if kind in ("ClCompile", "ClInclude"))
+            configuration.sources += map(configuration.expanded, names)
         elif tag == "ImportGroup":
             _apply(element, file, configuration, imported)
         elif tag == "Import" and not re.search(r"(?i)\$\((VCTargetsPath|UserRootDir)\)", element.get("Project", "")):

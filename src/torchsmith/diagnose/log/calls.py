@@ -38,6 +38,11 @@ class ToolCall(msgspec.Struct, frozen=True):
         return bool(re.fullmatch(r"(clang-)?cl(-\d+)?|(lld-)?link(-\d+)?", self.name))
 
     @property
+    def is_torchsmiths(self) -> bool:
+        """It adds all that libtorch needs, so its words say nothing of what is lacking."""
+        return self.name.startswith("torchsmith-")
+
+    @property
     def is_bare_linker(self) -> bool:
         return bool(re.search(r"(^|-)(link|ld|mold)\b", self.name))
 
@@ -73,7 +78,8 @@ class ToolCall(msgspec.Struct, frozen=True):
 
     @property
     def include_dirs(self) -> list[Path]:
-        options = ["-I", "-isystem", "-external:I", "-imsvc", *(["/I", "/external:I"] if self.speaks_msvc else [])]
+        options = ["-I", "-isystem", "-idirafter", "-iquote", "-external:I", "-imsvc"]
+        options += ["/I", "/external:I", "/imsvc"] if self.speaks_msvc else []
         return list(map(self.path_of, self.values(*options)))
 
     @property

@@ -31,6 +31,7 @@ _PREFIX = re.compile(
 )
 _QUOTES = str.maketrans("\u2018\u2019\u201c\u201d\xa0", "''\"\" ")
 _CONSOLE_WIDTHS = (79, 80, 119, 120)
+_NARROWEST_CONSOLE, _WIDEST_CONSOLE = 40, 320
 _NEW_MESSAGE = re.compile(r" *(>>> |\[ ?\d+[/%]|\d+>|\d+ \||[^\s`'\"]{2,}( ?: |:\d+:|:\())")
 
 
@@ -105,6 +106,6 @@ def _unwrapped(text: str) -> str:
         for index, line in enumerate(lines[:-1])
         if len(line) == width and lines[index + 1][:8] != line[:8] and not _NEW_MESSAGE.match(lines[index + 1])
     }
-    if width < 40 or len(cut) < (1 if width in _CONSOLE_WIDTHS else 2):
+    if not _NARROWEST_CONSOLE <= width <= _WIDEST_CONSOLE or len(cut) < (1 if width in _CONSOLE_WIDTHS else 2):
         return text
     return "".join(line if index in cut else f"{line}\n" for index, line in enumerate(lines))

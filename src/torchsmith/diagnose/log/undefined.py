@@ -14,7 +14,7 @@ _WHILE_LOADING = re.compile(
     r"(?i)symbol lookup error|(Import|OS)Error|dlopen|dlerror|relocat|dyld|entry point|\.so[\d.]*: undefined symbol"
 )
 _IMPORTER = re.compile(r"(?:^|: )([^:\n]*?(?:\.so[\d.]*|\.dylib|\.a(?=\()))(?:\([^)]*\))?: (?:error: )?undefined")
-_TORCH_NAME = re.compile(r"(at|c10|c10d|torch|caffe2)::|thp[a-z]|aoti_torch_")
+_TORCH_NAME = re.compile(r"(at|c10|c10d|torch|caffe2)::|thp(variable|dtype|device|layout|generator|utils)|aoti_torch_")
 _IMPORT_PREFIX = re.compile(r"^_{0,2}imp_?(?=\?)|^__imp_|^_(?=_Z)")
 
 
@@ -39,8 +39,12 @@ class Undefined(msgspec.Struct, frozen=True):
         """A function of the user's that takes a tensor is not."""
         text = self.text
         if names.is_mangled(text):
-            return bool(re.match(r"(?i)_znk?(2at|3c10|5torch|6caffe2)\d|\?\S*?@(at|c10|torch)@@", text))
+            return bool(re.match(r"(?i)_znk?(2at|3c10|5torch|6caffe2)\d|\?(?:(?!@@)\S)*?@(at|c10|torch)@@", text))
         return bool(_TORCH_NAME.match(names.qualified_name(text)) or "type_caster<at::" in text)
+
+    @property
+    def is_cudas(self) -> bool:
+        return names.qualified_name(self.text).startswith(("at::cuda::", "c10::cuda::"))
 
 
 def undefined_in(log: Log) -> list[Undefined]:
@@ -64,7 +68,7 @@ def _named(log: Log) -> Iterator[tuple[str, str | None, str]]:
         # Python goes on after the name.
         bare = re.match(r"(?:_[Zz]|\?)[\w.$@?]*\w|\w+(?=['\")]*$)", found[1])
         yield bare[0] if bare else found[1], found[2], line_of(found)
-    for found in log.matches(r'^\s*"_?([^"\n]+)", referenced from'):
+    for found in log.matches(r'^[^\S\n]*"_?([^"\n]+)", referenced from'):
         yield found[1], None, ""
     for pattern in (r"symbol not found(?::| in flat namespace) [('\w\s]*?\b_(\w+)", r"entry point (\S+) could not be"):
         yield from ((found[1], None, "dyld") for found in log.matches(pattern))

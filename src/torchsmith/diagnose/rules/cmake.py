@@ -88,6 +88,7 @@ def package_not_found(case: Case) -> Finding | None:
         if given and ";" not in given and not os.path.exists(given)
         else ""
     )
+    headings = re.findall("CMake (Error|Warning)", sign.string[: sign.start()])
     return TORCH_PACKAGE_NOT_FOUND.found(
         f"CMake is not told where {sign[1]}Config.cmake is",
         [
@@ -96,6 +97,7 @@ def package_not_found(case: Case) -> Finding | None:
         ],
         fix,
         proven=case.cache and case.cache.values.get(f"{sign[1]}_DIR", "").endswith("NOTFOUND"),
+        severity="warning" if headings[-1:] == ["Warning"] else "error",
     )
 
 
@@ -108,7 +110,9 @@ def package_names_what_is_not_there(case: Case) -> Finding | None:
     mkl = case.search(
         r"(?:LNK1181|cannot find -l|could not open).*?(mkl_(?:intel_i?lp64|core|\w+_thread))", r"(caffe2::mkl)\b"
     )
-    lost = case.search(r"\b(?:torch\w*|c10\w*)-NOTFOUND")
+    lost = case.search(r"\b(?-i:(?:torch|c10)[a-z_]*)-NOTFOUND")
+    if case.advice.tool not in ("cmake", "msbuild") or re.search(r"(?im)^[^#\n]*mkl", case.cmake_lists):
+        mkl = None
     sign = path or mkl or lost
     if not sign or not (case.is_about_torch or case.sdk):
         return None
@@ -147,6 +151,7 @@ def warning_about_kineto(case: Case) -> Finding | None:
 @log_rule
 def package_demands_a_toolkit(case: Case) -> Finding | None:
     architecture = case.search(r"Unsupported gpu architecture '(compute_\w+)'")
+    is_from_package = case.is_about_torch and case.log.mentions("cmake|Found Torch")
     sign = case.search(
         "uses CUDA but I cannot find the CUDA libraries",
         "Found two conflicting CUDA",
@@ -160,7 +165,7 @@ def package_demands_a_toolkit(case: Case) -> Finding | None:
             "CMAKE_CUDA_ARCHITECTURES must be",
             "Failed to find nvcc",
         )
-    if not (sign := sign or (architecture if case.is_about_torch else None)):
+    if not (sign := sign or (architecture if is_from_package else None)):
         return None
     sdk = case.sdk if case.sdk and "cuda" in case.sdk.devices else None
     toolkits = [one for one in find_nvidia("cuda", host_target(), sdk) if one.nvcc] if sdk else []

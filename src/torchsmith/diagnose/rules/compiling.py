@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from torchsmith.diagnose.advice import Advice
@@ -12,7 +12,7 @@ from torchsmith.diagnose.log.calls import file_name
 from torchsmith.diagnose.log.text import line_of
 from torchsmith.diagnose.registry import log_rule
 from torchsmith.diagnose.rules.symbols import TORCH_VERSION_SKEW
-from torchsmith.diagnose.sdks import index_of, titled
+from torchsmith.diagnose.sdks import has_header, index_of, titled
 from torchsmith.sdk.model import Sdk
 from torchsmith.sdk.spec import DEFAULT_RELEASE
 from torchsmith.system.files import read_if_present
@@ -57,8 +57,12 @@ MSVC_STD_AMBIGUOUS = Kind(
 
 _TORCH_HEADER = re.compile(r"[/\\](?:ATen|c10|torch|caffe2)[/\\].*\.h$")
 _PLACED_ERROR = (
-    r"^(.{1,400}?)[:(](\d+)(?:[:,]\d+)?\)?\s?: (?:fatal )?(?:error|(?!warning)\S{1,12} C[12357]\d{3}|\S+ C4003)(.*)"
+    r"^(.{1,400}?)[:(](\d{1,9})(?:[:,]\d+)?\)?\s?: "
+    r"(?:fatal )?(?:error|(?!warning)\S{1,12} C[12357]\d{3}|\S+ C4003)(.*)"
 )
+# A user's own mistake in a template also ends in torch's headers, with std:: in its text.
+_LACKS_A_FEATURE = re.compile(r"(?:member of|namespace) 'std'|'std::\w+' has not been|[Cc]\+\+\d\d|\bC\d{4}")
+_USUAL_HEADER = re.compile(r"torch/(torch|script|extension|all|library|types|nn)\.h|ATen/(ATen|Tensor)\.h")
 _MOST_ERRORS = 12
 
 
@@ -72,13 +76,8 @@ def _errors_in_torch(case: Case) -> Iterator[tuple[str, str, str]]:
 def missing_include_folders(
     header: str, sdk: Sdk, given: list[Path] | None, advice: Advice, *, proven: object
 ) -> Finding:
-    home = next((folder for folder in sdk.include_dirs if os.path.isfile(folder / header)), None)
-    if home is None:
-        summary = f"libtorch {sdk.label} has no header {header}"
-        fix = "Check its spelling and its capitals, or use the release that the code was written for."
-        return TORCH_VERSION_SKEW.found(
-            summary, [f"it is in neither of {listed(sdk.include_dirs)}"], fix, proven=proven
-        )
+    """`header` is one that the SDK has."""
+    home = next(folder for folder in sdk.include_dirs if os.path.isfile(folder / header))
     lacking = [folder for folder in sdk.include_dirs if folder not in (given or ())]
     fix = advice.link_torch(["torch"], sdk, folder_is_known=True) if advice.tool == "cmake" else advice.include(lacking)
     return INCLUDE_PATH.found(
@@ -86,6 +85,22 @@ def missing_include_folders(
         [f"it is in {home}", given is not None and f"the command's include folders are: {listed(given) or 'none'}"],
         f"{fix}.{advice.shortcut}",
         proven=proven,
+    )
+
+
+def _written_for_another_release(case: Case, name: str, line: str, has_it: Callable[[Sdk], bool]) -> Finding | None:
+    """A slip of the keyboard gives the same message, so there must be a release that has the name."""
+    if not (sdk := case.sdk) or has_it(sdk):
+        return None
+    others = (one for one in case.sdks.for_target(sdk.target) if one.version != sdk.version)
+    # What only a CUDA build has is no matter of the release.
+    if re.search("(?i)cuda|cudnn|nccl", name) or not (other := next(filter(has_it, others), None)):
+        return None
+    return TORCH_VERSION_SKEW.found(
+        f"The code is written for another release than libtorch {sdk.label}",
+        [line, f"{titled(sdk)} has no {name}", f"{titled(other)} has it"],
+        f"Use libtorch {other.version}, as `--sdk {other.label}` does, or a version of the code for {sdk.version}.",
+        proven=True,
     )
 
 
@@ -100,12 +115,14 @@ def header_not_found(case: Case) -> Finding | None:
     if not sign:
         return None
     name = sign[1].replace("\\", "/")
-    usual = (sdk for sdk in case.sdks.all if (sdk.target.system == "windows") == case.advice.for_msvc)
-    sdk = case.sdk or next(
-        (sdk for sdk in usual if any((folder / name).is_file() for folder in sdk.include_dirs)), None
-    )
+    if case.sdk and not has_header(case.sdk, name):
+        return _written_for_another_release(case, name, line_of(sign), lambda sdk: has_header(sdk, name))
+    usable = case.sdks.usable(for_msvc=case.advice.for_msvc)
+    sdk = case.sdk or next((sdk for sdk in usable if has_header(sdk, name)), None)
     given = case.compile.include_dirs if case.compile else None
     if sdk is None:
+        if usable or not _USUAL_HEADER.fullmatch(name):
+            return None
         folders = ["LIBTORCH/include", "LIBTORCH/include/torch/csrc/api/include"]
         fix = (
             f"{case.advice.include(folders)}, with the SDK's folder for LIBTORCH."
@@ -132,17 +149,12 @@ def standard_older_than_the_headers(case: Case) -> Finding | None:
         r"C\+\+(\d\d) or later compatible compiler is required", r"You need C\+\+(\d\d) to compile PyTorch"
     )
     sdk, used = case.sdk, case.compile.standard if case.compile else None
-    if sign:
+    if sign and case.is_about_torch:
         needed = max(int(sign[1]), sdk.cxx_standard if sdk else 0)
         return standard_too_old(used[0] if used else None, needed, sdk, case.advice, line_of(sign))
     # cl has no guard in the headers, and c10's have none for any compiler.
     for _, message, _ in _errors_in_torch(case):
-        if (
-            sdk
-            and used
-            and used[1] < sdk.cxx_standard
-            and re.search(r"std::|'std'|C\+\+\d\d|c\+\+\d\d|\bC\d{4}", message)
-        ):
+        if sdk and used and used[1] < sdk.cxx_standard and _LACKS_A_FEATURE.search(message):
             return standard_too_old(used[0], sdk.cxx_standard, sdk, case.advice, message)
         if asked := re.search(r"(?:C7555|C7582|C2429|C7525)\b.*?(?:c\+\+(\d\d|latest))?\W*$", message):
             needed = sdk.cxx_standard if sdk else 17 if asked[1] == "17" else 20
@@ -248,7 +260,6 @@ def std_is_ambiguous(case: Case) -> Finding | None:
 
 @log_rule
 def name_of_another_release(case: Case) -> Finding | None:
-    """A slip of the keyboard gives the same message, so there must be a release that has the name."""
     scope = r"((?:at|c10|torch)(?:::\w+)*)"
     sign = case.search(
         rf"'(\w+)' is not a member of '{scope}'",
@@ -263,13 +274,4 @@ def name_of_another_release(case: Case) -> Finding | None:
         index = index_of(sdk)
         return any(index.look_up(f"{name}(?)").overloads for name in spellings)
 
-    others = (sdk for sdk in case.sdks.for_target(case.sdk.target) if sdk.version != case.sdk.version)
-    if has_it(case.sdk) or not (other := next(filter(has_it, others), None)):
-        return None
-    return TORCH_VERSION_SKEW.found(
-        f"The code is written for another release than libtorch {case.sdk.label}",
-        [line_of(sign), f"{titled(case.sdk)} has no {sign[1]}", f"{titled(other)} has it"],
-        f"Use libtorch {other.version}, as `--sdk {other.label}` does,"
-        f" or a version of the code for {case.sdk.version}.",
-        proven=True,
-    )
+    return _written_for_another_release(case, f"{sign[2]}::{sign[1]}", line_of(sign), has_it)

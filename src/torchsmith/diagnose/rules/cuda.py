@@ -24,9 +24,10 @@ CUDA_LIB_DROPPED = Kind(
 )
 CPU_ONLY_SDK = Kind(
     "cpu-only-sdk",
-    sign="The same as for a dropped library",
+    sign="The same as for a dropped library; no `cuda_cmake_macros.h`; undefined `c10::cuda::` symbols",
     cause="The program asks for CUDA, and the SDK is a CPU build.",
     proof="The SDK has no torch_cuda.",
+    explains=("torch-version-skew", "symbol-not-exported"),
 )
 GPU_ARCH_DRIVER = Kind(
     "gpu-arch-driver",
@@ -83,7 +84,10 @@ def cuda_backend_not_loaded(program: Program) -> Finding | None:
     )
 
 
-def _cpu_only(sdk: Sdk, line: str) -> Finding:
+def cpu_only(sdk: Sdk | None, line: str) -> Finding:
+    if sdk is None:
+        fix = f"Get one for this GPU: {_FOR_THIS_GPU}."
+        return CPU_ONLY_SDK.found("This torch is a CPU build", [line], fix, proven=False)
     return CPU_ONLY_SDK.found(
         f"The program asks for CUDA, and libtorch {sdk.label} is a CPU build",
         [line, f"{titled(sdk)} has no torch_cuda"],
@@ -106,19 +110,29 @@ def cuda_is_unavailable(case: Case) -> Finding | None:
         return finding
     sdk = next(filter(None, (program.sdk for program in case.programs)), case.sdk)
     if sdk and "cuda" not in sdk.devices:
-        return _cpu_only(sdk, line_of(sign))
+        return cpu_only(sdk, line_of(sign))
     if any(program.map.named(_CUDA_BACKEND) for program in case.programs):
         return None
     if "not compiled" in sign[0]:
-        return CPU_ONLY_SDK.found(
-            "This torch is a CPU build", [line_of(sign)], f"Get one for this GPU: {_FOR_THIS_GPU}.", proven=False
-        )
+        return cpu_only(None, line_of(sign))
     is_windows = sdk.target.system == "windows" if sdk else case.log.mentions(r"\.(dll|exe)\b|\b[A-Z]:\\")
     fix = keep_cuda_linked(sdk, case.advice, is_windows=is_windows)
     summary = "The program does not load torch_cuda: the linker dropped it" + (
         "" if sdk else ", or the SDK is a CPU build"
     )
     return CUDA_LIB_DROPPED.found(summary, [line_of(sign)], fix, proven=False)
+
+
+@log_rule
+def cuda_code_is_built_on_a_cpu_sdk(case: Case) -> Finding | None:
+    header = case.search(r"""(?:cuda_cmake_macros|CUDAConfig)\.h(?:['"]?: No such file|' file not found)""")
+    symbols = [one for one in case.undefined if one.is_cudas]
+    if not (header or symbols) or (case.sdk and "cuda" in case.sdk.devices):
+        return None
+    if header:
+        return cpu_only(case.sdk, line_of(header))
+    is_absent = case.sdk and not index_of(case.sdk).look_up(symbols[0].name).exact
+    return cpu_only(case.sdk, f"undefined: {symbols[0].text}") if is_absent else None
 
 
 @log_rule
@@ -135,7 +149,7 @@ def anchor_does_not_resolve(case: Case) -> Finding | None:
         return None
     sdk = case.sdk if case.sdk and case.sdk.target.system == "windows" else None
     if sdk and "cuda" not in sdk.devices:
-        return _cpu_only(sdk, f"the link asks for {spelt}")
+        return cpu_only(sdk, f"the link asks for {spelt}")
     exports = index_of(sdk).look_up(spelt).exact if sdk else ()
     return CUDA_LIB_DROPPED.found(
         "The symbol that keeps torch_cuda linked "
@@ -172,9 +186,9 @@ def gpu_cannot_run_it(case: Case) -> Finding | None:
         "Found no NVIDIA driver",
         "driver is a stub library",
     )
-    if not (sign := kernel or driver) or not (
-        case.is_about_torch or "CUDA error" in line_of(sign) or "NVIDIA driver" in sign[0]
-    ):
+    # Other programs print CUDA's messages too, but not as the text of such an exception.
+    is_torchs = case.search(r"(?:what\(\)|Error): CUDA error: ", "NVIDIA driver on your system")
+    if not (sign := kernel or driver) or not (is_torchs or case.is_about_torch):
         return None
     stubs = [
         one for program in case.programs for one in program.map.named(r"libcuda\.so.*") if "stubs" in one.path.parts

@@ -49,9 +49,17 @@ def get_companions(sdk: Sdk | None, missing: Sequence[str]) -> str:
     )
 
 
+def _is_the_sdks(warning: re.Match[str], case: Case) -> bool:
+    """Any other library on the link may lack something too."""
+    files = [warning[1], file_name(warning[2])]
+    folders = case.sdk.runtime_dirs if case.sdk and case.sdk.layout not in ("conda", "debian") else ()
+    is_inside = any(os.path.exists(folder / name) for folder in folders for name in files)
+    return is_inside or any(map(TORCH_LIBRARY.fullmatch, files)) or is_from_nvidia(files[1])
+
+
 @log_rule
 def linker_lacks_what_the_sdk_needs(case: Case) -> Finding | None:
-    signs = list(case.log.matches(r"warning: (\S+), needed by (.+?), not found"))
+    signs = [one for one in case.log.matches(r"warning: (\S+), needed by (.+?), not found") if _is_the_sdks(one, case)]
     names = list(dict.fromkeys(found[1] for found in signs if case.is_about_torch))
     inner = [
         one for one in case.undefined if TORCH_LIBRARY.fullmatch(file_name(one.importer)) and not one.while_loading
@@ -110,7 +118,7 @@ def registrations_dropped(case: Case) -> Finding | None:
         fix = case.advice.link_with("-Wl,--no-as-needed", "-ltorch_cpu") + "."
         evidence = [line_of(sign), f"{program.name} loads libc10 and not libtorch_cpu"]
         return STATIC_LINK.found("The linker dropped libtorch_cpu, which registers the CPU", evidence, fix, proven=True)
-    is_static = program and not any(re.search("torch_cpu", one.name) for one in program.map.files)
+    is_static = program and program.embeds_torch
     return STATIC_LINK.found(
         "The static link dropped the objects that register the CPU",
         [line_of(sign), program and is_static and f"{program.name} loads no libtorch_cpu"],

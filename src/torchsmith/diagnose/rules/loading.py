@@ -350,11 +350,12 @@ def library_not_loaded(case: Case) -> Finding | None:
     if not sign or not case.is_about_torch or re.search("nvrtc-builtins|caffe2_nvrtc|cudnn_", sign[1]):
         return None
     if not TORCH_LIBRARY.fullmatch(sign[1]):
-        if not is_from_nvidia(sign[1]) and not re.search("openblas|mkl|gomp|mpi", sign[1]):
+        if not is_from_nvidia(sign[1]) and not re.match("lib(openblas|mkl|gomp|mpi)", sign[1]):
             return None
         summary = f"libtorch needs {sign[1]}, which does not lie beside it"
         return SDK_DEPS_MISSING.found(summary, [line_of(sign)], get_companions(case.sdk, [sign[1]]), proven=False)
-    folder = next((sdk.library_dir for sdk in case.sdks.all if os.path.exists(sdk.library_dir / sign[1])), None)
+    folders = (sdk.library_dir for sdk in case.sdks.usable(for_msvc=False))
+    folder = next((folder for folder in folders if os.path.exists(folder / sign[1])), None)
     fix = case.advice.link_with(f"-Wl,-rpath,{folder or '/path/to/libtorch/lib'}")
     return SO_NOT_FOUND.found(f"The program has no rpath to {sign[1]}", [line_of(sign)], f"{fix}.", proven=False)
 

@@ -232,7 +232,9 @@ def archive_is_something_else(case: Case) -> Finding | None:
     if not sign:
         return None
     models = _models_used(case)
-    if model := next((one for one in models if one.form != "torchscript"), None):
+    # A program may read a sound checkpoint too, beside the file that failed.
+    unfit = [one for one in models if one.form != "torchscript"]
+    if model := min(unfit, key=lambda one: (one.form == "checkpoint") != bool(checkpoint), default=None):
         return unloadable(model, sign=line_of(sign))
     if models or ("Unrecognized" in sign[0] and not case.is_about_torch):
         return None
@@ -277,12 +279,7 @@ def operator_is_unknown(case: Case) -> Finding | None:
     operator, sdk, program = sign[1], _runtime_of(case), next(iter(case.programs), None)
     if sign[2] not in _BUILT_IN:
         return _foreign_operator(case, operator, line_of(sign))
-    is_static = (
-        program is not None
-        and program.root.kind == "program"
-        and not program.uses_torch
-        and not program.name.startswith("python")
-    )
+    is_static = program is not None and program.embeds_torch
     is_basic = operator in ("aten::mul", "aten::add", "aten::_convolution", "aten::linear", "aten::relu")
     if sdk and operators_absent_from(sdk, [operator]):
         summary = f"The model was exported by a newer torch than {sdk.version}"

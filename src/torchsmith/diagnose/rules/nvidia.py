@@ -98,7 +98,8 @@ def tensorrt_absent(case: Case) -> Finding | None:
         r"Could NOT find (?:TensorRT|nvinfer|TRT_)",
         r"(?:cannot find -l|LNK1181.*)nvinfer",
     )
-    if not sign:
+    # CMake reports so on a package that the project can do without.
+    if not sign or (line_of(sign).startswith("-- ") and not case.search(r"Error[^\n]*\n[^\n]*(?:TensorRT|nvinfer)")):
         return None
     installs = find_nvidia(
         "tensorrt", parse_target("windows-x86_64") if _is_for_windows(case)[0] else host_target(), case.sdk

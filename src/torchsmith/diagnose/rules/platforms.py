@@ -87,6 +87,7 @@ def _wanted_target(case: Case) -> tuple[Target, str] | None:
         return target_of("linux", "x86"), "-m32"
     is_cross = (
         flags
+        or (case.is_from_apple and host_target().system != "macos")
         or re.search(r"mingw|clang-cl|\.exe", compiler)
         or (case.cache and "CMAKE_SYSTEM_NAME" in case.cache.values)
     )
@@ -95,7 +96,7 @@ def _wanted_target(case: Case) -> tuple[Target, str] | None:
 
 @log_rule
 def sdk_for_another_platform(case: Case) -> Finding | None:
-    named = r"\S*(?:torch|c10)"
+    named = r"lib(?:torch|c10)(?:_\w+)?\.(?:so|a|dylib)\b"
     telling = case.search(
         r"(?:torch|c10)\w*\.\w+: (?:error adding symbols: file in wrong format|file (?:format )?not recognized)",
         rf"skipping incompatible .*{named}",
@@ -104,7 +105,8 @@ def sdk_for_another_platform(case: Case) -> Finding | None:
         rf"Error relocating .*{named}.*: __\w+: symbol not found",
         r"ld-linux-x86-64\.so\.2: No such file.*needed by .*(?:torch|c10)",
         r"missing: TORCH_LIBRARY",
-    ) or (case.search(r"LNK(?:1112|4272)\b", r"machine type \w+ conflicts with") if case.is_about_torch else None)
+        r"\b(?:torch|c10)(?:_\w+)?\.(?:lib|dll)\b.*(?:LNK1112|LNK4272|machine type \w+ conflicts with)",
+    )
     sign = telling or case.search(r"(?:cannot find|unable to find library|library not found:?) (?:-l)?(?:torch|c10)")
     if not sign and not any(symbol.is_torchs for symbol in case.undefined):
         return None

@@ -1,5 +1,6 @@
 """Microsoft's C++ runtimes: debug against release, and one that is too old."""
 
+import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -14,7 +15,7 @@ from torchsmith.diagnose.log.calls import file_name
 from torchsmith.diagnose.log.text import line_of
 from torchsmith.diagnose.program import Program, why_loaded
 from torchsmith.diagnose.registry import loader_log_rule, log_rule, program_rule, shown_by_program
-from torchsmith.diagnose.sdks import titled
+from torchsmith.diagnose.sdks import TORCH_LIBRARY, titled
 from torchsmith.sdk.model import Sdk
 
 WIN_DEBUG_RELEASE = Kind(
@@ -87,7 +88,7 @@ def linker_sees_two_runtimes(case: Case) -> Finding | None:
         sign.start() - len(line_of(sign)) if sign.start() > len(line_of(sign)) else 0 : sign.end() + 2000
     ]
     if link := case.link:
-        objects = [path for word in link.words if word.endswith(".obj") and (path := link.path_of(word)).is_file()]
+        objects = [path for word in link.words if word.endswith(".obj") and os.path.isfile(path := link.path_of(word))]
         own = [path for path in link.library_files() if not case.sdk or path.parent != case.sdk.library_dir]
         if finding := runtime_clash([*objects, *own], case.sdk, case.advice):
             return finding.as_error()
@@ -100,11 +101,14 @@ def linker_sees_two_runtimes(case: Case) -> Finding | None:
     is_library = newcomer and newcomer[1].endswith(".lib")
     wanted = flags[0] if flags and is_library else "MD"
     which = file_name(newcomer[1]) if newcomer and is_library else "a library"
+    fix = f"{use_runtime(wanted, case.advice)} Or get a build of {which} for the program's runtime."
+    if wanted != (needed := "MDd" if case.sdk and case.sdk.debug else "MD") and not TORCH_LIBRARY.fullmatch(which):
+        fix = f"Use a build of {which} that is made with `/{needed}`, as libtorch is, and compile the program so too."
     return WIN_DEBUG_RELEASE.found(
         f"The program and {which} use different C++ runtimes"
         + (f": {listed(f'/{f}' for f in flags[:2])}" if flags else ""),
         [line_of(sign)],
-        f"{use_runtime(wanted, case.advice)} Or get a build of {which} for the program's runtime.",
+        fix,
         proven=False,
     )
 

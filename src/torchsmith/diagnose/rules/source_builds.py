@@ -61,7 +61,7 @@ def compiler_ran_out_of_memory(case: Case) -> Finding | None:
         r"ld terminated with signal 9",
         r"cc1plus: out of memory|virtual memory exhausted|LLVM ERROR: out of memory",
         r"\bC1060\b",
-        r"\*\*\* .* (?:Error 137|Killed)$|FAILED: \[code=137\]",
+        r"\*\*\* .*\.(?:o|obj|so)\] (?:Error 137|Killed)$|FAILED: \[code=137\] \S+\.(?:o|obj|so)\b",
     )
     if not sign or not case.is_about_torch:
         return None
@@ -110,7 +110,7 @@ def vendored_code_meets_a_new_compiler(case: Case) -> Finding | None:
 def on_32_bit_arm(case: Case) -> Finding | None:
     atomic = next((symbol for symbol in case.undefined if re.fullmatch(r"__atomic_\w+_8", symbol.name)), None)
     kernel = case.search(r"selected processor does not support", r"Error: bad instruction `v\w*dot")
-    if not (atomic or kernel) or not case.is_about_torch:
+    if not (atomic or (kernel and case.log.mentions("nnpack"))) or not case.is_about_torch:
         return None
     compiler = next((call.tool for call in case.calls if call.name.startswith("arm") and case.attempt.command), None)
     evidence = [
@@ -137,7 +137,8 @@ def library_outgrows_its_format(case: Case) -> Finding | None:
         r"LNK1248\b",
         r"relocation R_\w+ out of range",
     )
-    if not sign or not case.is_about_torch:
+    # A huge array in any program gives the same message.
+    if not sign or not case.is_about_torch or not case.search(r"torch_(?:cpu|cuda|hip)|caffe2|fatbin|\.cu\.o"):
         return None
     values = case.cache.values if case.cache else {}
     architectures = (values.get("TORCH_CUDA_ARCH_LIST") or "").replace(";", " ").split()

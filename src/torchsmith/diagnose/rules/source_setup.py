@@ -72,7 +72,8 @@ def generator_lacks_a_package(case: Case) -> Finding | None:
     sign = module or case.search(
         r"Failed to get generated_\w+ list", r"load\(\) missing 1 required positional argument: 'Loader'"
     )
-    if not sign or not (case.is_about_torch or "generated_" in sign[0]):
+    is_building = case.is_about_torch and case.log.mentions(r"torchgen|codegen|gen\.py|setup\.py|cmake")
+    if not sign or not (is_building or "generated_" in sign[0]):
         return None
     values = case.cache.values if case.cache else {}
     named = [values.get(name, "") for name in ("Python_EXECUTABLE", "_Python_EXECUTABLE", "PYTHON_EXECUTABLE")]
@@ -131,6 +132,8 @@ def submodule_is_empty(case: Case) -> Finding | None:
         r"Did you run '?git submodule update",
         r'add_subdirectory given source "[^"]*third_party[^"]*" which is not an existing',
     )
+    if case.cmake_lists and not (case.source_folder / ".gitmodules").exists() and case.attempt.command:
+        return None
     return (
         submodules_absent(case.source_folder, sign[0])
         if sign and (case.is_about_torch or "any of" in sign[0])

@@ -11,10 +11,10 @@ from torchsmith.binary.loader.linux import system_folders
 from torchsmith.diagnose.advice import Advice
 from torchsmith.diagnose.case import Case
 from torchsmith.diagnose.finding import Finding, Kind, counted, listed
-from torchsmith.diagnose.log.calls import ToolCall, file_name, library_name
+from torchsmith.diagnose.log.calls import file_name, library_name
 from torchsmith.diagnose.log.undefined import Undefined
 from torchsmith.diagnose.registry import loader_log_rule, log_rule
-from torchsmith.diagnose.sdks import TORCH_LIBRARY, index_of, titled
+from torchsmith.diagnose.sdks import TORCH_LIBRARY, index_of, is_in_headers, titled
 from torchsmith.sdk.model import Sdk
 from torchsmith.sdk.spec import DEFAULT_RELEASE
 
@@ -55,7 +55,9 @@ SYMBOL_NOT_EXPORTED = Kind(
 Judged = Sequence[tuple[Undefined, Answer]]
 _ABI_MACRO = "_GLIBCXX_USE_CXX11_ABI"
 _OFTEN_BESIDE_TORCH = re.compile(r"(cv|yaml|testing|google|boost)::")
+_OF_TORCH_PYTHON = re.compile("THP[A-Z]|type_caster")
 _SHOWN = 2
+_MOST_OF_THE_USERS_OWN = 20
 
 
 def _undefined(count: int) -> str:
@@ -134,14 +136,32 @@ def _unlinked(judged: Judged, sdk: Sdk, case: Case) -> Finding | None:
         ],
         case.advice.link_torch(needed, sdk, folder_is_known=link is not None and sdk.library_dir in link.library_dirs)
         + f".{case.advice.shortcut}",
-        proven=True,
+        # The libtorch that was loaded may have been another.
+        proven=not judged[0][0].while_loading,
     )
 
 
-def _absent(judged: Judged, sdk: Sdk, case: Case) -> Finding:
+def are_unknown_to(sdk: Sdk, judged: Judged) -> bool:
+    """People put functions of their own into torch's namespaces."""
+    if any(answer.overloads for _, answer in judged) or len(judged) > _MOST_OF_THE_USERS_OWN:
+        return False
+    return not is_in_headers(sdk, names.qualified_name(judged[0][0].text))
+
+
+def _absent(judged: Judged, sdk: Sdk, case: Case) -> Finding | None:
     headers = case.header_sdk or (sdk if case.attempt.by_torchsmith else None)
     symbol, answer = judged[0]
     is_compiled_here = not any(one.importer or one.while_loading for one, _ in judged)
+    if _OF_TORCH_PYTHON.search(symbol.text) and not any(sdk.library_dir.glob("*torch_python.*")):
+        return MISSING_LINK_LIB.found(
+            f"The code calls torch's Python bindings, which libtorch {sdk.label} does not have",
+            [f"undefined: {symbol.text}", f"{sdk.library_dir} has no torch_python"],
+            "Build it on the torch that Python imports, and link `torch_python`."
+            " A program without Python includes torch/torch.h, not torch/extension.h.",
+            proven=True,
+        )
+    if is_compiled_here and are_unknown_to(headers or sdk, judged):
+        return None
     is_other_instance = all(">(" in one.text and answer.overloads for one, answer in judged)
     if is_compiled_here and (headers.version == sdk.version if headers else is_other_instance):
         name = re.escape(names.qualified_name(symbol.text))
@@ -155,7 +175,10 @@ def _absent(judged: Judged, sdk: Sdk, case: Case) -> Finding:
             proven=True,
         )
     if headers and headers.version != sdk.version:
-        fix = f"The headers are those of {titled(headers)}. {case.advice.include(sdk.include_dirs)}, in their place."
+        fix = (
+            f"The headers are those of {titled(headers)}. Link with the libraries in `{headers.library_dir}`,"
+            f" or compile with the headers in `{sdk.include_dirs[0]}`."
+        )
     else:
         what = file_name(symbol.importer) or "every file"
         fix = (
@@ -183,15 +206,16 @@ def _is_anchor(symbol: Undefined) -> bool:
     return "warp_size" in symbol.name
 
 
-def _judged_by_names(symbols: Sequence[Undefined], link: ToolCall | None, advice: Advice) -> Finding | None:
+def _judged_by_names(symbols: Sequence[Undefined], case: Case) -> Finding | None:
+    link, advice = case.link, case.advice
     symbols = [symbol for symbol in symbols if not _is_anchor(symbol)]
-    if not symbols:
+    if not symbols or (link and link.is_torchsmiths):
         return None
     first, linked = symbols[0], link.libraries if link else []
     lacking = [name for name in ("torch_cpu", "c10") if link and (name not in linked or link.comes_before_inputs(name))]
-    if re.search("THPVariable|type_caster", first.text):
+    if _OF_TORCH_PYTHON.search(first.text):
         lacking = ["torch_python"]
-    elif not lacking and all(names.string_abi(symbol.text) for symbol in symbols):
+    elif not lacking and not case.is_from_apple and all(names.string_abi(symbol.text) for symbol in symbols):
         return abi_mismatch(symbols, [], None, advice)
     elif first.while_loading or first.importer or (link and not lacking):
         fix = f"Build {file_name(first.importer) or 'the code'} again against the libtorch that is used now."
@@ -218,9 +242,10 @@ def _judged(case: Case, *, while_loading: bool) -> list[Finding] | Finding | Non
     symbols = [one for one in symbols if not TORCH_LIBRARY.fullmatch(file_name(one.importer))]
     if not symbols:
         return None
-    if case.sdk and (case.sdk.target.system == "windows") == any(one.is_from_msvc for one in symbols):
-        return _judged_by_sdk(symbols, case.sdk, case)
-    return _judged_by_names(symbols, case.link, case.advice)
+    sdk = None if case.sdk and case.is_from_apple and case.sdk.target.system != "macos" else case.sdk
+    if sdk and (sdk.target.system == "windows") == any(one.is_from_msvc for one in symbols):
+        return _judged_by_sdk(symbols, sdk, case)
+    return _judged_by_names(symbols, case)
 
 
 @log_rule
@@ -240,16 +265,16 @@ def library_not_found_by_the_linker(case: Case) -> Finding | None:
         r"library (?:not found: |')((?:torch|c10)\w*)",
         r"""(?:LNK1181|LNK1104|could not open) [^\n'"]*['"]?\b((?:torch|c10)\w*)\.lib""",
     )
-    if not sign:
+    # torchvision and the like are no part of libtorch.
+    if not sign or not TORCH_LIBRARY.fullmatch(f"{sign[1]}.lib"):
         return None
     suffix = ".lib" if case.advice.for_msvc else ""
-    fitting = (sdk for sdk in case.sdks.all if (sdk.target.system == "windows") == bool(suffix))
-    sdk = next(fitting, None)
-    if sdk and not any(sdk.library_dir.glob(f"*{sign[1]}.*")):
-        fix = (
-            f"Take {sign[1]} out of the link, or get an SDK that has it:"
-            f" `torchsmith sdk install {sdk.version} --device cuda`."
-        )
+    usable = case.sdks.usable(for_msvc=case.advice.for_msvc)
+    having = [one for one in usable if any(one.library_dir.glob(f"*{sign[1]}.*"))]
+    sdk = case.sdk if case.sdk in usable else next(iter([*having, *usable]), None)
+    if sdk and sdk not in having:
+        command = f": `torchsmith sdk install {sdk.version} --device cuda`" if "cuda" in sign[1] else ""
+        fix = f"Take {sign[1]} out of the link, or get an SDK that has it{command}."
         summary, evidence = f"libtorch {sdk.label} has no library {sign[1]}", f"{sdk.library_dir} lacks it"
     elif sdk:
         flags = [f"/LIBPATH:{sdk.library_dir}"] if suffix else [f"-L{sdk.library_dir}", f"-Wl,-rpath,{sdk.library_dir}"]
@@ -299,4 +324,6 @@ def old_strings_into_another_library(case: Case) -> Finding | None:
         evidence = [f"{answer.twins[0].library} exports {answer.twins[0].text}" for _, answer in twins[:1]]
         summary = "The code is compiled with the old string ABI, which neither libtorch nor this library has"
         return CXX11_ABI_THIRD_PARTY.found(summary, [symbols[0].text, *evidence], fix, proven=True) if twins else None
-    return third_party_mismatch(symbols, twins, case.sdk) if twins or is_usual else None
+    # Where the link command is at hand and shows no twin, the library is simply not linked.
+    is_likely = is_usual and not (case.link and (case.sdk or not case.is_about_torch))
+    return third_party_mismatch(symbols, twins, case.sdk) if twins or is_likely else None
