@@ -15,10 +15,12 @@ from torchsmith.binary.loader.windows import in_any_case
 from torchsmith.binary.model import Binary
 from torchsmith.binary.versions import glibc_needed
 from torchsmith.bundle import assembly
+from torchsmith.bundle.archives import is_archive_name
 from torchsmith.bundle.contents import Contents, Search, gather, included_files
 from torchsmith.bundle.manifest import Manifest
-from torchsmith.bundle.placing import earlier_files
+from torchsmith.bundle.placing import earlier_files, writable_folder_of
 from torchsmith.bundle.policy import CXX_RUNTIME
+from torchsmith.bundle.symbols import keep_symbols, plan_symbols
 from torchsmith.bundle.verify import runner_of, verify
 from torchsmith.diagnose.finding import Finding, counted, listed
 from torchsmith.diagnose.sdks import TORCH_LIBRARY
@@ -31,6 +33,8 @@ from torchsmith.system.target import Target
 from torchsmith.toolchain.cross import USUAL_GLIBC, glibc_of
 from torchsmith.toolchain.parts import Parts, glibc_versions
 from torchsmith.toolchain.system import emulator_for, triple_of
+
+_LOADER_FOLDERS = ("/lib", "/usr/lib")
 
 
 class BundleOptions(msgspec.Struct, frozen=True):
@@ -82,38 +86,51 @@ class _Destination(msgspec.Struct, frozen=True):
 
 def bundle(paths: Sequence[Path], options: BuildOptions, wishes: BundleOptions, reporter: Reporter) -> Bundled:
     output = absolute(wishes.output)
-    earlier_files(output)
-    included = included_files(options.includes, output)
+    symbols = absolute(wishes.debug_symbols) if wishes.debug_symbols else None
+    _check_places(output, symbols)
+    included = included_files(options.includes, [output, *filter(None, [symbols])])
     program, built = _program_of(paths, options, wishes.program, reporter)
     if program is None:
         return Bundled(None, built=built)
     options = _for_program(program, options)
     destination = _destination_of(program.target, options, built, reporter)
-    contents = _contents_of(program, included, destination, options, wishes, built, reporter)
+    # Behind a link, a program may act by the name that it is called with.
+    name = program.path.name if built else paths[0].name
+    contents = _contents_of(program, name, included, destination, options, wishes, built, reporter)
     for item in contents.items:
         if item.source.resolve().is_relative_to(output.resolve()):
             raise UsageError(f"{item.source} lies in {output}, which is about to be replaced", "Give -o another name.")
+    if program.interpreter and not program.interpreter.startswith(_LOADER_FOLDERS):
+        reporter.note(f"{name} starts only where its loader, {program.interpreter}, exists; link it without that")
     board = options.sdk.board
     emulator = partial(destination.emulator, contents, (board.emulated_cpu or board.cpu) if board else None)
     runner = runner_of(program.target, emulator) if wishes.verify else ()
     assembled = assembly.assemble(contents, board.cpu if board else None, reporter)
+    symbol_files = plan_symbols(assembled.copies, symbols) if symbols else {}
     if options.sdk.policy.dry_run:
         return Bundled(assembled.manifest, built=built)
 
     def start(drafted: Path) -> None:
-        if wishes.verify:
-            verify(runner, drafted, wishes.arguments, reporter)
-            reporter.note(
-                f"{drafted.name} ran from an empty folder" + (f", in {Path(runner[0]).name}" if runner else "")
-            )
+        verify(runner, drafted, wishes.arguments, reporter)
+        reporter.note(f"{drafted.name} ran from an empty folder" + (f", in {Path(runner[0]).name}" if runner else ""))
 
     cpu = (board.cpu or "") if board else ""
     surroundings = Surroundings(destination.sysroot, glibc=destination.glibc, expected=contents.outside, cpu=cpu)
-    warnings = assembly.deliver(assembled, output, surroundings, start, reporter)
-    if wishes.debug_symbols:
-        count = assembly.keep_debug_symbols(assembled.copies, absolute(wishes.debug_symbols))
-        reporter.note(f"put {counted(count, 'file')} of debug symbols into {wishes.debug_symbols}")
+    warnings = assembly.deliver(assembled, output, surroundings, start if wishes.verify else None, reporter)
+    if symbols:
+        keep_symbols(symbol_files)
+        reporter.note(f"put {counted(len(symbol_files), 'file')} of debug symbols into {wishes.debug_symbols}")
     return Bundled(assembled.manifest, tuple(warnings), built)
+
+
+def _check_places(output: Path, symbols: Path | None) -> None:
+    """Before a build that may take minutes."""
+    earlier_files(output)
+    writable_folder_of(output.resolve())
+    if symbols:
+        if symbols.is_file() or (is_archive_name(output) and symbols.is_relative_to(output)):
+            raise UsageError(f"{symbols} is a file", "--debug-symbols takes a folder.")
+        writable_folder_of(symbols)
 
 
 def _program_of(
@@ -156,6 +173,7 @@ def _destination_of(
 
 def _contents_of(
     program: Binary,
+    name: str,
     included: dict[str, Path],
     destination: _Destination,
     options: BuildOptions,
@@ -165,7 +183,8 @@ def _contents_of(
 ) -> Contents:
     def gathered(sdk_folders: Sequence[Path]) -> Contents:
         folders = (*map(absolute, options.library_dirs), *sdk_folders)
-        return gather(program, included, Search(folders, destination.sysroot, wishes.excluded, destination.supply))
+        search = Search(folders, destination.sysroot, wishes.excluded, destination.supply)
+        return gather(program, included, search, name)
 
     def chosen_sdk() -> Sequence[Path]:
         choice = choose_sdk(options.sdk, find_project(program.path.parent) or find_project(Path()), reporter)

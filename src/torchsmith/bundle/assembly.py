@@ -2,22 +2,22 @@
 
 import re
 import shutil
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path, PurePosixPath
 
 import msgspec
 
 from torchsmith.binary.loader.model import Surroundings
 from torchsmith.bundle.archives import Member, is_archive_name, write_archive
-from torchsmith.bundle.contents import MANIFEST, Contents, Item
-from torchsmith.bundle.copies import Copy, copy_of, debug_name
+from torchsmith.bundle.contents import MANIFEST, Contents
+from torchsmith.bundle.copies import Copy, copy_of
 from torchsmith.bundle.manifest import Entry, Manifest, requirements_of
 from torchsmith.bundle.origins import Origin, origin_of
-from torchsmith.bundle.placing import place_folder, write_folder
+from torchsmith.bundle.placing import place_folder, scratch_for, write_folder
 from torchsmith.diagnose.check import Checker
 from torchsmith.diagnose.finding import Finding, listed
 from torchsmith.system.errors import TorchsmithError
-from torchsmith.system.files import draft_of, sha256_of_bytes
+from torchsmith.system.files import sha256_of_bytes
 from torchsmith.system.report import Reporter
 
 MANIFEST_SCHEMA = 1
@@ -43,8 +43,10 @@ def assemble(contents: Contents, cpu: str | None, reporter: Reporter) -> Assembl
     entries = [_entry(copy, origins.get(copy.item.path)) for copy in copies]
     members = [Member(copy.item.path, copy.file, copy.mode, copy.item.link) for copy in copies]
     packages = {origin.name: origin for origin in origins.values() if origin}
+    # The program, or an included file, may have the usual name.
+    folder = "third-party-licenses" if any(one.path.lower() == "licenses" for one in members) else "licenses"
     for name, origin in sorted(packages.items()):
-        path = f"licenses/{re.sub(r'[^A-Za-z0-9.+_-]', '_', name)}.txt"
+        path = f"{folder}/{re.sub(r'[^A-Za-z0-9.+_-]', '_', name)}.txt"
         if (text := origin.licence_text) and path not in origins and all(path != one.path for one in members):
             entries.append(Entry(path, "licence", _title(origin), len(text), sha256_of_bytes(text)))
             members.append(Member(path, text))
@@ -68,25 +70,34 @@ def _entry(copy: Copy, origin: Origin | None) -> Entry:
 
 
 def deliver(
-    bundle: Assembled, output: Path, surroundings: Surroundings, verify: Callable[[Path], None], reporter: Reporter
+    bundle: Assembled,
+    output: Path,
+    surroundings: Surroundings,
+    verify: Callable[[Path], None] | None,
+    reporter: Reporter,
 ) -> list[Finding]:
     """Returns the check's warnings. `verify` gets the program's path in the draft."""
     manifest, top = bundle.manifest, PurePosixPath(bundle.manifest.program).name.removesuffix(".exe")
-    # Beside its real place, so that it gets there by a rename.
-    output = output.resolve()
-    (scratch := draft_of(output)).mkdir(parents=True)
+    place = output.resolve()
+    (scratch := scratch_for(place)).mkdir()
     try:
         with reporter.step("Checking the bundle"):
             write_folder(bundle.members, draft := scratch / top)
             findings = _check(bundle, draft, output, surroundings)
-        verify(draft / manifest.program)
+        if verify:
+            verify(draft / manifest.program)
+        place.parent.mkdir(parents=True, exist_ok=True)
         if is_archive_name(output):
             members = (member._replace(path=f"{top}/{member.path}") for member in bundle.members)
             with reporter.step(f"Packing {output.name}"):
                 write_archive(members, scratch / f"{top}.archive", as_zip=output.suffix.lower() == ".zip")
-            (scratch / f"{top}.archive").replace(output)
-        else:
-            place_folder(draft, [entry.path for entry in manifest.files], output)
+            (scratch / f"{top}.archive").replace(place)
+            return findings
+        if verify:
+            # The program may have written beside itself, or changed its model.
+            shutil.rmtree(draft, ignore_errors=True)
+            write_folder(bundle.members, draft := scratch / f"{top}.unused")
+        place_folder(draft, [entry.path for entry in manifest.files], place)
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
     return findings
@@ -109,23 +120,3 @@ def _as_placed(finding: Finding, draft: Path, output: Path) -> Finding:
 
     evidence = tuple(map(placed, finding.evidence))
     return msgspec.structs.replace(finding, summary=placed(finding.summary), evidence=evidence, fix=placed(finding.fix))
-
-
-def keep_debug_symbols(copies: Sequence[Copy], folder: Path) -> int:
-    """Laid out as the bundle is, so that a debugger finds them once they are copied over it. Returns their number."""
-    kept = [pair for copy in copies for pair in _debug_files(copy.item, is_stripped=copy.is_stripped)]
-    for source, path in kept:
-        (folder / path).parent.mkdir(parents=True, exist_ok=True)
-        if source != folder / path:
-            shutil.copyfile(source, folder / path)
-    return len(kept)
-
-
-def _debug_files(item: Item, *, is_stripped: bool) -> Iterator[tuple[Path, PurePosixPath]]:
-    beside = PurePosixPath(item.path).parent
-    if is_stripped:
-        yield item.source, beside / debug_name(item)
-    elif item.binary:
-        apart = [item.source.with_suffix(".pdb"), *item.source.with_name(f"{item.source.name}.dSYM").rglob("*")]
-        for path in filter(Path.is_file, apart):
-            yield path, beside / path.relative_to(item.source.parent).as_posix()

@@ -1,6 +1,7 @@
 """What goes into a bundle, and where. Nothing is written."""
 
 import os
+import re
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path, PurePosixPath
 from typing import Literal
@@ -22,6 +23,8 @@ from torchsmith.toolchain.system import triple_of
 
 MANIFEST = "torchsmith-bundle.json"
 MAX_INCLUDED_FILES = 200_000
+# Control characters, and bytes that are not UTF-8.
+_UNPORTABLE = re.compile(r"[\x00-\x1f\ud800-\udfff]")
 
 Role = Literal["program", "library", "opened-by-name", "included", "licence"]
 
@@ -62,9 +65,9 @@ def library_folder(target: Target) -> str:
     return "" if target.system == "windows" else "lib/"
 
 
-def gather(program: Binary, included: dict[str, Path], search: Search) -> Contents:
+def gather(program: Binary, included: dict[str, Path], search: Search, name: str = "") -> Contents:
     """An included program or library, such as one of custom operators, brings its own libraries too."""
-    own = [Item(program.path.name, program.path, "program", program)]
+    own = [Item(name or program.path.name, program.path, "program", program)]
     own += [Item(path, source, "included", _binary_for(program.target, source)) for path, source in included.items()]
     gathering = _Gathering(program.target, search)
     for item in own:
@@ -181,6 +184,8 @@ class _Gathering:
 def _without_clashes(items: Sequence[Item]) -> tuple[Item, ...]:
     by_path: dict[str, Item] = {}
     for item in items:
+        if _UNPORTABLE.search(item.path):
+            raise UsageError(f"{item.path!a} has a name that other systems cannot hold", "Rename it.")
         if not by_path.setdefault(item.path, item).source.samefile(item.source) or item.path == MANIFEST:
             raise UsageError(f"{item.source} would take the place of the bundle's {item.path}", "Rename it.")
     folders = {str(folder) for path in by_path for folder in PurePosixPath(path).parents}
@@ -189,28 +194,28 @@ def _without_clashes(items: Sequence[Item]) -> tuple[Item, ...]:
     return tuple(by_path.values())
 
 
-def included_files(paths: Sequence[Path], skipped: Path | None = None, base: Path = Path()) -> dict[str, Path]:
+def included_files(paths: Sequence[Path], skipped: Sequence[Path] = (), base: Path = Path()) -> dict[str, Path]:
     """A path below the current folder keeps its place, so that the program finds it as before. Others go on top."""
     files: dict[str, Path] = {}
+    outputs = list(filter(os.path.exists, skipped))
     for path in paths:
         if not (top := absolute(base / path)).exists():
             raise TorchsmithError(f"{path} does not exist", "--include takes a file or a folder.")
         is_below = not path.anchor and ".." not in path.parts
         place = path if is_below else Path(top.name)
-        for source in _files_in(top, skipped, ()):
+        for source in _files_in(top, outputs, ()):
             inside = (place / source.relative_to(top)).as_posix()
             if files.setdefault(inside, source) != source:
                 raise UsageError(f"both {files[inside]} and {source} would be {inside}", "Rename one of them.")
-            if not inside.isprintable():
-                raise UsageError(f"{inside!a} has a name that other systems cannot hold", "Rename it.")
             if len(files) > MAX_INCLUDED_FILES:
                 raise UsageError(f"--include names over {MAX_INCLUDED_FILES:,} files", "Name a smaller folder.")
     return files
 
 
-def _files_in(path: Path, skipped: Path | None, above: tuple[Path, ...]) -> Iterator[Path]:
+def _files_in(path: Path, skipped: Sequence[Path], above: tuple[Path, ...]) -> Iterator[Path]:
     """Links are followed, since what they lead to will not be on the target."""
-    if path == skipped or (above and path.name == ".git"):
+    is_draft = path.name.endswith(".draft") and path.name.startswith(".")
+    if above and (path.name == ".git" or is_draft or any(path.exists() and path.samefile(one) for one in skipped)):
         return
     if path.is_file():
         yield path

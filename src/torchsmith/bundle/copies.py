@@ -33,7 +33,7 @@ class Copy(msgspec.Struct, frozen=True):
 
 class _Edits(msgspec.Struct, frozen=True):
     strip: bool = False
-    search_folder: str = ""
+    search_folders: tuple[str, ...] = ()
     renamed: dict[str, str] = {}
 
 
@@ -59,8 +59,10 @@ def _edits_for(item: Item, contents: Contents) -> _Edits:
         return _Edits()
     is_linux = binary.target.system == "linux"
     origin = "$ORIGIN" if is_linux else "@loader_path"
-    way = posixpath.relpath("/lib", "/" + posixpath.dirname(item.path))
-    wanted = origin if way == "." else f"{origin}/{way}"
+    # The loader looks in the program's folders for a library that is opened by its bare name.
+    plugins = _plugin_folders(contents) if item.role == "program" else []
+    ways = [posixpath.relpath(f"/{folder}", f"/{posixpath.dirname(item.path)}") for folder in ["lib", *plugins]]
+    wanted = tuple(origin if way == "." else f"{origin}/{way}" for way in dict.fromkeys(ways))
     inside = {PurePosixPath(one.path).name for one in contents.items if one.path.startswith("lib/")}
     leaves = {name: PurePosixPath(name).name for name in (*binary.needed, *binary.optional)}
     renamed = {
@@ -68,11 +70,18 @@ def _edits_for(item: Item, contents: Contents) -> _Edits:
         for name, leaf in leaves.items()
         if leaf in inside and name not in contents.outside and name != (new := leaf if is_linux else f"@rpath/{leaf}")
     }
-    # A library that will do as it is stays as its maker shipped it.
+    is_stripped = is_linux and can_be_stripped(item.source)
+    # A library that will do as it is stays as its maker shipped it. A RUNPATH yields to LD_LIBRARY_PATH, though.
     folders = [folder.replace("${ORIGIN}", origin).rstrip("/") for folder in binary.search_path]
-    will_do = way == "." and folders[:1] in ([], [origin]) and all(folder.startswith(origin) for folder in folders)
-    must_relink = renamed or (binary.needed and not will_do)
-    return _Edits(is_linux and can_be_stripped(item.source), wanted if must_relink else "", renamed)
+    will_do = ways == ["."] and folders[:1] in ([], [origin]) and all(folder.startswith(origin) for folder in folders)
+    must_relink = renamed or (binary.needed and not will_do) or (is_stripped and binary.has_runpath)
+    return _Edits(is_stripped, wanted if must_relink else (), renamed)
+
+
+def _plugin_folders(contents: Contents) -> list[str]:
+    plugins = (one for one in contents.items if one.role == "included" and one.binary and one.binary.kind == "library")
+    # An rpath cannot spell a folder with one of these signs.
+    return [folder for folder in (posixpath.dirname(one.path) for one in plugins) if not {":", "$"} & set(folder)]
 
 
 def _edited(item: Item, edits: _Edits) -> Path:
@@ -92,10 +101,10 @@ def _edited(item: Item, edits: _Edits) -> Path:
             strip(item.source, draft, debug_name(item))
         else:
             shutil.copyfile(item.source, draft)
-        if edits.search_folder and item.binary.target.system == "linux":
-            elf.relink(draft, edits.search_folder, may_inherit=item.binary.kind == "library")
-        elif edits.search_folder:
-            macho.relink(draft, edits.search_folder, edits.renamed)
+        if edits.search_folders and item.binary.target.system == "linux":
+            elf.relink(draft, edits.search_folders, may_inherit=item.binary.kind == "library")
+        elif edits.search_folders:
+            macho.relink(draft, edits.search_folders, edits.renamed)
         draft.replace(file)
     finally:
         shutil.rmtree(draft.parent)

@@ -16,6 +16,8 @@ from torchsmith.system.process import capture
 from torchsmith.toolchain.parts import LICENCES, packages_in, parts_folder
 
 _DEEPEST_IN_A_PACKAGE = 5
+# As in LICENSE.md and COPYING.LESSER. A license.key or a license_check.cpp is the user's secret.
+_TEXT_SUFFIX = re.compile(r"(?i:\.(txt|md|rst|rtf|html?))?|\.(?!KEY|LIC|DAT)[^a-z]+")
 
 
 class Origin(msgspec.Struct, frozen=True):
@@ -109,7 +111,8 @@ def _of_folder(library: Path) -> Origin | None:
     sdk = sdk_around(library)
     top = library.parents[1] if library.parent.name in ("lib", "lib64", "bin") else library.parent
     top = sdk.root if sdk and library.is_relative_to(sdk.root) else top
-    licences = _named_as_licences([*top.glob("*"), *top.glob("doc/*"), *top.glob("share/licenses/*/*")])
+    near = [*top.glob("*"), *top.glob("doc/*"), *top.glob("share/licenses/*/*")]
+    licences = _named_as_licences(path for path in near if _TEXT_SUFFIX.fullmatch(path.suffix))
     if sdk and top == sdk.root:
         return Origin(f"libtorch-{sdk.label}", sdk.layout, top, licences)
     return Origin(top.name, "folder", top, licences) if licences else None

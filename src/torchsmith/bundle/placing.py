@@ -11,7 +11,7 @@ from torchsmith.bundle.archives import Member, holds_a_bundle, is_archive_name
 from torchsmith.bundle.contents import MANIFEST
 from torchsmith.bundle.manifest import paths_in
 from torchsmith.system.errors import TorchsmithError, UsageError
-from torchsmith.system.files import read_bytes
+from torchsmith.system.files import draft_of, read_bytes
 from torchsmith.system.windows import make_way
 
 _OTHER_ARCHIVES = (".tar", ".gz", ".xz", ".bz2", ".zst", ".7z", ".rar")
@@ -29,10 +29,25 @@ def earlier_files(output: Path) -> Sequence[str]:
     elif (output / MANIFEST).is_file():
         paths = paths_in(read_bytes(output / MANIFEST, _LARGEST_MANIFEST))
     else:
-        paths = () if output.is_dir() and not any(output.iterdir()) else None
+        # A run that was killed leaves its draft.
+        paths = () if output.is_dir() and all(path.match(".*.draft") for path in output.iterdir()) else None
     if paths is None:
         raise TorchsmithError(f"{output} exists, and is not a bundle", "Give -o a new name, or remove it yourself.")
     return paths
+
+
+def writable_folder_of(path: Path) -> Path:
+    """`path` if it is a folder, or else the nearest above it that exists."""
+    folder = path if path.is_dir() else next(filter(os.path.lexists, path.parents))
+    if not folder.is_dir() or not os.access(folder, os.W_OK | os.X_OK):
+        cause = "you may not write to" if folder.is_dir() else "a file has the name of"
+        raise TorchsmithError(f"cannot write {path}: {cause} {folder}", "Name another place.")
+    return folder
+
+
+def scratch_for(output: Path) -> Path:
+    """On the disk of `output`, which may be a mounted volume, so that each file gets there by a rename."""
+    return draft_of(writable_folder_of(output) / "bundle")
 
 
 def write_folder(members: Iterable[Member], folder: Path) -> None:
@@ -50,26 +65,30 @@ def write_folder(members: Iterable[Member], folder: Path) -> None:
 
 def place_folder(draft: Path, paths: Sequence[str], output: Path) -> None:
     """What the program or the user has added to an earlier bundle stays."""
-    earlier = set(earlier_files(output))
+    earlier = {path for path in earlier_files(output) if not _is_behind_a_link(output, path)}
     if not output.exists():
         draft.rename(output)
         return
-    for path in sorted(set(paths) - earlier):
+    taken = {path for path in paths if path not in earlier and os.path.lexists(output / path)}
+    for path in sorted(taken):
         there = output / path
-        if os.path.lexists(there) and not (there.is_file() and filecmp.cmp(there, draft / path, shallow=False)):
+        if not (there.is_file() and filecmp.cmp(there, draft / path, shallow=False)):
             raise TorchsmithError(f"{there} is no part of the bundle that is there", "Move it away, or remove it.")
     for path in sorted(earlier - set(paths)):
         _remove(output, path)
-    for path in [*paths, MANIFEST]:
+    for path in [*(path for path in paths if path not in taken), MANIFEST]:
         (output / path).parent.mkdir(parents=True, exist_ok=True)
         make_way(output / path)
         (draft / path).replace(output / path)
 
 
+def _is_behind_a_link(output: Path, path: str) -> bool:
+    """A folder of the bundle may have been replaced by a link to the user's own data."""
+    return any((output / folder).is_symlink() for folder in PurePosixPath(path).parents[:-1])
+
+
 def _remove(output: Path, path: str) -> None:
-    # A folder of the bundle may have been replaced by a link to the user's own data.
-    if (output / path).parent.resolve() == output.resolve() / PurePosixPath(path).parent:
-        with suppress(OSError):
-            (output / path).unlink()
-            for folder in PurePosixPath(path).parents[:-1]:
-                (output / folder).rmdir()
+    with suppress(OSError):
+        (output / path).unlink()
+        for folder in PurePosixPath(path).parents[:-1]:
+            (output / folder).rmdir()

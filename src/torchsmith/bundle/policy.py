@@ -15,11 +15,13 @@ _DESKTOP = re.compile(
     r"lib(E?GL|GLX|GLdispatch|GLESv2|OpenGL|OpenCL|vulkan|drm|gbm|glapi|X11|X11-xcb|xcb|xcb-dri[23]|wayland-client"
     r"|asound|jack|pipewire-[\d.]+|udev|nvidia-[\w-]+|nvcuvid|nvdla_\w+|nvrm_\w+|cudla)\.so[.\d]*"
 )
+# Seldom linked, and as bound to their own libc.so.6 as the rest of glibc.
+_RARE_GLIBC = re.compile(r"lib(nsl|BrokenLocale|thread_db)\.so\.1|libnss_(files|dns|compat|hesiod)\.so\.2")
 
 
 def stays_out(system: System, name: str, found: Path | None, sysroot: Path | None) -> bool:
     """`found` is where this machine has it. `sysroot` is a copy of the target's own files."""
-    if GPU_DRIVER.fullmatch(name) or _DESKTOP.fullmatch(name):
+    if GPU_DRIVER.fullmatch(name) or _DESKTOP.fullmatch(name) or _RARE_GLIBC.fullmatch(name):
         return True
     if found is None:
         return is_part_of(system, name)

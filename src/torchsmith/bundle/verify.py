@@ -32,9 +32,8 @@ def runner_of(target: Target, emulator: Callable[[], Sequence[str]]) -> Sequence
 
 
 def verify(runner: Sequence[str], program: Path, arguments: Sequence[str], reporter: Reporter) -> None:
-    """An argument that names a file of the bundle becomes that file's full path."""
     folder = program.parent
-    words = [str(folder / word) if word.strip("./") and os.path.exists(folder / word) else word for word in arguments]
+    words = [_with_full_path(word, program) for word in arguments]
     environment = {name: os.environ[name] for name in _KEPT_VARIABLES if name in os.environ}
     environment["PATH"] = str(Path(environment["SYSTEMROOT"], "System32")) if os.name == "nt" else os.defpath
     if runner and program.suffix.lower() == ".exe":
@@ -59,6 +58,14 @@ def verify(runner: Sequence[str], program: Path, arguments: Sequence[str], repor
         )
         failure.command, failure.output = argv, output
         raise failure
+
+
+def _with_full_path(word: str, program: Path) -> str:
+    """For an argument that names a file of the bundle. The program's own name is more likely a command: train train."""
+    option, equals, value = word.partition("=") if word.startswith("-") else ("", "", word)
+    path = program.parent / value
+    is_file = value.strip("./") and not Path(value).anchor and path != program and os.path.exists(path)
+    return f"{option}{equals}{path}" if is_file else word
 
 
 def _for_wine(folder: Path) -> dict[str, str]:

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from pathlib import Path
 
 import pytest
 from support.bundles import loaded_from_outside, manifest_of, names_in, run_bare
@@ -85,6 +86,8 @@ def test_what_patchelf_left_behind_is_cut_out(cold, folder):
 
 
 def test_ld_library_path_cannot_shadow_the_bundles_libraries(built, folder):
+    # As the libraries of torch's wheel are linked.
+    built("gcc", "-shared", "-fPIC", "outer.c", "-Llibs", "-linner", "-Wl,-rpath,$ORIGIN", "-o", "libs/libouter.so")
     built.torchsmith("bundle", "app", "-o", "dist")
     write_tree(folder, {"inner.c": "int inner(void) { return 0; }"})
     built("gcc", "-shared", "-fPIC", "inner.c", "-o", "libs/libinner.so")
@@ -113,6 +116,7 @@ def test_an_included_plugin_brings_its_libraries_and_an_excluded_one_stays_out(b
     assert (names_in(manifest, "library"), manifest["requires"]["libraries"]) == ({"libouter.so"}, ["libinner.so"])
     shutil.rmtree(folder / "libs")
     run_bare(folder / "one/plain", folder / "one/libs/libouter.so")
+    run_bare(folder / "one/plain", "libouter.so")
 
 
 @pytest.mark.parametrize(("name", "unpack"), [("a.tar.gz", ["tar", "xf"]), ("a.zip", ["unzip", "-q"])])
@@ -143,17 +147,87 @@ def test_an_earlier_bundle_is_updated_and_keeps_what_was_added_to_it(built, fold
     assert (folder / "dist/results.csv").read_text() == "mine"
 
 
+def test_an_update_does_not_write_through_a_link_to_the_users_data(built, folder):
+    write_tree(folder, {"models/a.pt": "sample", "trained/a.pt": "mine"})
+    command = ("bundle", "app", "--include", "models", "-o", "dist")
+    built.torchsmith(*command)
+    shutil.rmtree(folder / "dist/models")
+    (folder / "dist/models").symlink_to("../trained")
+    assert "no part of" in built.torchsmith(*command, status=1).stderr
+    assert (folder / "trained/a.pt").read_text() == "mine"
+
+
+def test_an_empty_folder_is_filled_from_within_as_a_mounted_volume_must_be(built, folder):
+    (folder / "volume/.bundle.1234.draft").mkdir(parents=True)
+    before = folder.stat().st_mtime_ns
+    built.torchsmith("bundle", "../app", "-o", ".", cwd=folder / "volume")
+    assert folder.stat().st_mtime_ns == before
+    assert run_bare(folder / "volume/app") == "42\n"
+
+
+def test_an_included_folder_brings_no_earlier_output(built, folder):
+    write_tree(folder, {"data/10.00\N{NARROW NO-BREAK SPACE}AM.png": "a"})
+    (folder / "data/out").mkdir()
+    (folder / "dist").symlink_to("data/out")
+    command = ("bundle", "app", "--include", "data", "-o", "dist", "--debug-symbols", "data/symbols")
+    assert built.json(*command) == built.json(*command)
+
+
+def test_what_the_program_writes_while_it_is_verified_is_not_shipped(cold, folder):
+    writer = """\
+#include <stdio.h>
+#include <string.h>
+int main(int count, char** words) {
+  return strcmp(words[1], "train") || fputs("changed", fopen(strchr(words[2], '=') + 1, "r+")) < 0;
+}
+"""
+    write_tree(folder, {"train.c": writer, "a.pt": "weights"})
+    cold("gcc", "train.c", "-o", "train")
+    cold.torchsmith("bundle", "train", "--include", "a.pt", "-o", "dist", "--verify", "--", "train", "--model=a.pt")
+    assert (folder / "dist/a.pt").read_text() == "weights"
+
+
+def test_a_program_keeps_the_name_of_its_link_and_only_licence_texts_come_along(built, folder):
+    write_tree(folder, {"libs/COPYING.LESSER": "terms", "libs/license.key": "secret"})
+    (folder / "licenses").symlink_to("app")
+    built.torchsmith("bundle", "licenses", "-o", "dist")
+    assert run_bare(folder / "dist/licenses") == "42\n"
+    text = (folder / "dist/third-party-licenses/libs.txt").read_text()
+    assert ("terms" in text, "secret" in text) == (True, False)
+
+
+def test_what_was_appended_to_a_program_stays_at_its_end(cold, folder):
+    build(cold)
+    with (folder / "app").open("ab") as stream:
+        stream.write(b"payload")
+    cold.torchsmith("bundle", "app", "-Llibs", "-o", "dist")
+    assert (folder / "dist/app").read_bytes().endswith(b"payload")
+    assert run_bare(folder / "dist/app") == "42\n"
+
+
+def test_all_of_glibc_stays_out_and_a_private_loader_is_named(cold, folder):
+    loader = folder / "ld.so"
+    loader.symlink_to(next(Path("/").glob("lib*/ld-linux*")))
+    build(cold, "-Wl,--no-as-needed", "-l:libBrokenLocale.so.1", f"-Wl,--dynamic-linker={loader}")
+    assert f"only where its loader, {loader}" in cold.torchsmith("bundle", "app", "-Llibs", "-o", "dist").stderr
+    assert names_in(manifest_of(folder / "dist"), "library") == {"libinner.so", "libouter.so"}
+
+
 @pytest.mark.parametrize(
     ("arguments", "status", "message"),
     [
         (["app", "-o", "libs"], 1, "is not a bundle"),
         (["app", "-o", "main.c"], 1, "is not a bundle"),
         (["app", "-o", "notes.zip"], 1, "is not a bundle"),
+        (["app", "-o", "main.c/dist"], 1, "a file has the name of"),
+        (["app", "-o", "dist", "--debug-symbols", "main.c"], 2, "takes a folder"),
+        (["app", "-o", "a.zip", "--debug-symbols", "a.zip"], 2, "takes a folder"),
+        (["app", "-o", "dist", "--debug-symbols", "."], 1, "holds no debug symbols"),
         (["app", "-o", "a.tar.xz"], 2, "Use .tar.gz or .zip"),
         (["app", "-o", "dist", "--include", "absent.pt"], 1, "absent.pt does not exist"),
         (["app", "-o", "dist", "--target", "rpi4"], 1, "not for linux-aarch64"),
         (["app", "-o", "dist", "--glibc", "2.17"], 1, "GLIBC_2.34"),
-        (["app", "-o", "dist", "--verify", "--", "fail"], 1, "ended with status 1, so the bundle was not written"),
+        (["app", "-o", "new/dist", "--verify", "--", "fail"], 1, "ended with status 1, so the bundle was not written"),
         (["app", "-o", "dist", "--", "word"], 2, "are for --verify"),
         (["libs/libouter.so", "-o", "dist"], 2, "is a library"),
         (["cut", "-o", "dist"], 1, "cut"),
@@ -161,7 +235,7 @@ def test_an_earlier_bundle_is_updated_and_keeps_what_was_added_to_it(built, fold
     ],
 )
 def test_a_refusal_or_a_dry_run_leaves_the_folder_as_it_was(built, folder, arguments, status, message):
-    write_tree(folder, {"notes.zip": "mine", "cut": (folder / "app").read_bytes()[:300]})
+    write_tree(folder, {"notes.zip": "mine", "app.debug": "mine", "cut": (folder / "app").read_bytes()[:300]})
     before = snapshot(folder), sorted(folder.iterdir())
     assert message in built.torchsmith("bundle", *arguments, status=status).stderr
     assert (snapshot(folder), sorted(folder.iterdir())) == before

@@ -1,6 +1,7 @@
-"""Makes an ELF file look for its libraries in one folder, and ask for each by its bare name."""
+"""Makes an ELF file look for its libraries in the given folders, and ask for each by its bare name."""
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
 
 from torchsmith.binary.raw import mapped, part, text_at
@@ -21,13 +22,13 @@ _DT_VERNEED, _DT_VERNEEDNUM = 0x6FFFFFFE, 0x6FFFFFFF
 _READ_WRITE = 6
 
 
-def relink(path: Path, folder: str, *, may_inherit: bool) -> None:
-    """`folder` becomes its RPATH, which LD_LIBRARY_PATH cannot override.
+def relink(path: Path, folders: Sequence[str], *, may_inherit: bool) -> None:
+    """`folders` become its RPATH, which LD_LIBRARY_PATH cannot override.
 
     With `may_inherit`, a file that has no room for it gets none, and so uses the program's.
     """
     with mapped(path) as data:
-        writes = _Relinking(Tables(data), path.name).writes(os.fsencode(folder) + b"\0", may_inherit)
+        writes = _Relinking(Tables(data), path.name).writes(os.fsencode(":".join(folders)) + b"\0", may_inherit)
     with path.open("r+b") as stream:
         for at, content in writes:
             stream.seek(at)
@@ -97,6 +98,7 @@ class _Relinking:
             raise TorchsmithError(
                 f"{self.name} has no room for an rpath", "Link it again, with -Wl,-rpath,'$ORIGIN/lib'."
             )
+        appended = tables.appended
         last = max((one for one in segments if one.type == PT_LOAD), key=lambda one: one.address)
         offset = rounded_up(len(self.data), 16)
         address = rounded_up(last.address + last.memory_size, tables.page) + offset % tables.page
@@ -118,7 +120,8 @@ class _Relinking:
             segments.index(last) + 1, Segment(PT_LOAD, _READ_WRITE, offset, address, address, size, size, tables.page)
         )
         return [
-            (offset, content),
+            # A program may look for what was appended to it from either end of its file.
+            (offset, content + appended),
             (tables.header.segments_at, tables.packed(segments)),
             (tables.header.sections_at, tables.packed(tables.sections)),
         ]

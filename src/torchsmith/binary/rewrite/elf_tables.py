@@ -75,6 +75,18 @@ class Tables:
         self.sections = self._read(Section, header.sections_at, header.section_count)
         self.page = max([4096, *(one.alignment for one in self.segments if one.type == PT_LOAD)])
 
+    @property
+    def end(self) -> int:
+        """Of all that the tables describe."""
+        table_end = self.header.sections_at + self.header.section_count * self.header.section_size
+        return max([table_end, *(one.end for one in self.sections), *(one.offset + one.size for one in self.segments)])
+
+    @property
+    def appended(self) -> bytes:
+        """What a packer put after the end. patchelf leaves filler there."""
+        rest = self.data[self.end :]
+        return rest if rest.strip(b"XZ\0") else b""
+
     def layout(self, letters: str) -> struct.Struct:
         return struct.Struct((">" if self.data[5] == 2 else "<") + letters.replace("W", "Q" if self.is_64 else "I"))
 

@@ -1,9 +1,9 @@
-"""Makes a Mach-O file look for its libraries in one folder, and keeps its ad hoc signature valid."""
+"""Makes a Mach-O file look for its libraries in the given folders, and keeps its ad hoc signature valid."""
 
 import hashlib
 import os
 import struct
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from torchsmith.binary import macho
@@ -15,11 +15,11 @@ _CODE_DIRECTORY = 0xFADE0C02
 _DIGESTS = {1: "sha1", 2: "sha256", 3: "sha256", 4: "sha384"}
 
 
-def relink(path: Path, folder: str, renamed: Mapping[str, str]) -> None:
-    """`folder` becomes its only LC_RPATH. `renamed` has the new name of each library that changes its."""
+def relink(path: Path, folders: Sequence[str], renamed: Mapping[str, str]) -> None:
+    """`folders` replace its LC_RPATHs. `renamed` has the new name of each library that changes its."""
     with mapped(path) as data:
         parts = {file.start: file for file in (macho.MachO(data, arch) for arch in ("aarch64", "x86_64"))}
-        writes = [write for file in parts.values() for write in _writes(file, folder, renamed, path.name)]
+        writes = [write for file in parts.values() for write in _writes(file, folders, renamed, path.name)]
     with path.open("r+b") as stream:
         for at, content in writes:
             stream.seek(at)
@@ -32,7 +32,9 @@ def _with_text(kind: int, fields: bytes, text: str) -> bytes:
     return struct.pack("<III", kind, len(body) + 12, len(fields) + 12) + body
 
 
-def _writes(file: macho.MachO, folder: str, renamed: Mapping[str, str], name: str) -> list[tuple[int, bytes]]:
+def _writes(
+    file: macho.MachO, folders: Sequence[str], renamed: Mapping[str, str], name: str
+) -> list[tuple[int, bytes]]:
     data, commands = file.data, []
     for kind, at in file.commands:
         size, text_start = struct.unpack_from("<4xII", data, at)
@@ -40,10 +42,11 @@ def _writes(file: macho.MachO, folder: str, renamed: Mapping[str, str], name: st
             commands.append(_with_text(kind, part(data, at + 12, 12), new))
         elif kind != macho.RPATH:
             commands.append(part(data, at, size))
-    table = b"".join([*commands, _with_text(macho.RPATH, b"", folder)])
+    commands += [_with_text(macho.RPATH, b"", folder) for folder in folders]
+    table = b"".join(commands)
     header = bytearray(part(data, file.start, macho.HEADER_BYTES))
     (old_size,) = struct.unpack_from("<I", header, 20)
-    struct.pack_into("<II", header, 16, len(commands) + 1, len(table))
+    struct.pack_into("<II", header, 16, len(commands), len(table))
     if macho.HEADER_BYTES + len(table) > _first_section(file):
         raise TorchsmithError(
             f"{name} has no room for new library paths", "Link it again, with -Wl,-headerpad_max_install_names."

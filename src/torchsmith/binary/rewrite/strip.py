@@ -57,9 +57,8 @@ def strip(source: Path, destination: Path, debug_name: str) -> None:
 
 def _dropped(tables: Tables) -> list[int]:
     header, sections = tables.header, tables.sections
-    ends = [header.sections_at + header.section_count * header.section_size, *(one.end for one in sections)]
     # A program may read what was appended to it, by its place in the file.
-    if len(tables.data) > max([*ends, *(one.offset + one.size for one in tables.segments)]) + tables.page:
+    if len(tables.data) > tables.end + tables.page or tables.appended:
         return []
     symbol_names = {one.link for one in sections if one.type == SHT_SYMTAB} - {header.names_index}
     dropped = [
