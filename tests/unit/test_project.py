@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 from support.miniature import under, wheel_files, write_tree, write_zip, zip_files
 from support.values import LINUX, WINDOWS, Notes
 
-from torchsmith.project.choice import SdkRequest, choose_sdk
+from torchsmith.project.choice import SdkRequest, choose_sdk, with_target
 from torchsmith.project.lock import read_lock
 from torchsmith.project.settings import find_project
 from torchsmith.sdk.obtain import Policy, obtain
@@ -137,3 +137,22 @@ def test_the_lock_pins_an_archive_and_locked_refuses_any_drift(tmp_path):
     with pytest.raises(TorchsmithError, match=r"was written for a\.zip"):
         choose(tmp_path, locked=True)
     assert (tmp_path / "torchsmith.lock").read_bytes() == written
+
+
+def test_the_sdk_of_a_users_board_is_locked_under_its_name(tmp_path):
+    write_zip(tmp_path / "a.zip", zip_files("2.1.0"))
+    write_tree(tmp_path, {"torchsmith.toml": '[boards.kiosk]\nplatform = "linux-x86_64"\nsdk = "a.zip"\n'})
+    request = with_target(SdkRequest(policy=Policy(offline=True)), "kiosk", tmp_path)
+    choose_sdk(request, find_project(tmp_path), Notes())
+    assert read_lock(tmp_path).entry_for("kiosk").version == "2.1.0"
+
+
+def test_a_path_in_the_settings_starts_at_the_file(tmp_path):
+    text = 'compiler = "tools/g++"\n[boards.rpi4]\nsysroot = "pi"\ncompiler = "clang++"\n'
+    write_tree(tmp_path, {"project/torchsmith.toml": text, "project/tools/g++": ""})
+    settings = find_project(tmp_path / "project/tools").settings
+    assert settings.compiler == str(tmp_path / "project/tools/g++")
+    assert (settings.boards["rpi4"].sysroot, settings.boards["rpi4"].compiler) == (
+        str(tmp_path / "project/pi"),
+        "clang++",
+    )

@@ -13,16 +13,17 @@ from torchsmith.binary.loader.walk import load_map
 from torchsmith.binary.versions import above_floor, glibc_needed
 from torchsmith.sdk.model import Sdk
 from torchsmith.system.errors import TorchsmithError
-from torchsmith.system.files import digest
+from torchsmith.system.files import digest, write_if_changed
 from torchsmith.system.home import remembered
 from torchsmith.toolchain.cross import SystemWish, glibc_of, library_folders
-from torchsmith.toolchain.parts import Parts
+from torchsmith.toolchain.parts import Parts, parts_folder
 from torchsmith.toolchain.system import TargetSystem
 
 
 class _Needs(msgspec.Struct, frozen=True):
     glibc: tuple[int, ...]
     outside: tuple[str, ...]
+    openmp: str
 
 
 def completed_for(sdk: Sdk, system: TargetSystem, parts: Parts) -> TargetSystem:
@@ -30,7 +31,8 @@ def completed_for(sdk: Sdk, system: TargetSystem, parts: Parts) -> TargetSystem:
 
     def read() -> _Needs:
         closure = closure_of(sdk.libraries.values(), sdk.runtime_dirs)
-        return _Needs(glibc_needed(map(read_binary, closure.files)), tuple(closure.outside))
+        openmp = next((str(path) for path in closure.files if path.match("libgomp*.so*")), "")
+        return _Needs(glibc_needed(map(read_binary, closure.files)), tuple(closure.outside), openmp)
 
     needs = remembered("needs", digest(str(sdk.root), sdk.fingerprint), _Needs, read)
     if system.glibc and needs.glibc > system.glibc:
@@ -38,10 +40,19 @@ def completed_for(sdk: Sdk, system: TargetSystem, parts: Parts) -> TargetSystem:
             f"libtorch {sdk.label} needs glibc 2.{needs.glibc[1]}, and the target has 2.{system.glibc[1]}",
             "Use a newer system, or an older libtorch: wheels up to 2.5 need glibc 2.17.",
         )
+    if needs.openmp:
+        system = msgspec.structs.replace(system, link_dirs=(_as_libgomp(needs.openmp),))
     if ZLIB not in needs.outside or any((path / ZLIB).exists() for path in library_folders(system.root, sdk.target)):
         return system
     zlib = parts.get("zlib", sdk.target.arch) / "lib"
     return msgspec.structs.replace(system, runtime_dirs=(*system.runtime_dirs, zlib))
+
+
+def _as_libgomp(library: str) -> Path:
+    """A folder that gives -fopenmp libtorch's own runtime. The compiler's needs a newer glibc, and no board has it."""
+    folder = parts_folder() / "scripts" / digest(library)
+    write_if_changed(folder / "libgomp.so", f'INPUT("{library}")\n')
+    return folder
 
 
 def check_floor(programs: Iterable[Path], glibc: tuple[int, ...]) -> None:

@@ -5,7 +5,7 @@ from pathlib import Path
 import msgspec
 
 from torchsmith.app.cmake.source_tree import sdk_named_by
-from torchsmith.project.choice import Choice, SdkRequest, check_fits, choose_sdk
+from torchsmith.project.choice import Choice, SdkRequest, check_fits, check_is_published, choose_sdk
 from torchsmith.project.settings import Settings, find_project
 from torchsmith.sdk import store
 from torchsmith.sdk.model import Sdk
@@ -29,6 +29,7 @@ def install(request: SdkRequest, sha256: str | None, reporter: Reporter) -> Sdk:
         return choose_sdk(request, project, reporter).sdk
     device = request.device or (None if request.sdk else own.device)
     reference = parse_reference(request.sdk or DEFAULT_RELEASE, device and check_device(device))
+    check_is_published(reference, request)
     if isinstance(reference, Path) and not is_archive(reference):
         if reference.exists():
             raise UsageError(f"{reference} is no archive, and needs no install", "Use it where it is, with --sdk.")

@@ -14,6 +14,7 @@ from torchsmith.ide.vcxproj import with_sheet_imported
 from torchsmith.ide.workspace import checkout_workspace, is_pytorch_checkout, project_workspace
 from torchsmith.sdk.obtain import parse_reference
 from torchsmith.system.errors import TorchsmithError, UsageError
+from torchsmith.system.files import absolute
 from torchsmith.system.report import Reporter
 
 _PRESETS = "CMakeUserPresets.json"
@@ -91,7 +92,8 @@ def _for_sources(folder: Path, request: IdeRequest, options: BuildOptions, repor
     is_version = options.sdk.sdk and not isinstance(parse_reference(options.sdk.sdk), Path)
     choices = ["--sdk", setup.recipe.sdk.label if is_version else str(setup.recipe.sdk.root)]
     target = options.sdk.board_name or options.sdk.target
-    choices += [f"--{name}={value}" for name, value in {"target": target, "glibc": options.glibc}.items() if value]
+    system = {"target": target, "glibc": options.glibc, "sysroot": options.sysroot and absolute(options.sysroot)}
+    choices += [f"--{name}={value}" for name, value in system.items() if value]
     choices += ["--compiler", options.compiler] if options.compiler else []
     choices += [*(f"--with={extra}" for extra in options.extras), *(f"-D{define}" for define in options.defines)]
     return editors.vscode_for_sources(setup.recipe, setup.toolchain.compiler, choices, clangd=request.clangd)

@@ -14,7 +14,6 @@ from torchsmith.sdk.obtain import Policy, Reference, is_archive, obtain, obtain_
 from torchsmith.sdk.spec import DEFAULT_RELEASE, SdkSpec, accepts_device, check_device
 from torchsmith.sdk.store import Archive, Expected, stored_sdks
 from torchsmith.system.errors import TorchsmithError
-from torchsmith.system.files import typed_path
 from torchsmith.system.report import Reporter
 from torchsmith.system.target import Target, host_target, parse_target
 from torchsmith.toolchain.boards import Board, built_in_boards, find_board
@@ -40,10 +39,6 @@ def with_target(request: SdkRequest, name: str, folder: Path) -> SdkRequest:
     own = project.settings.boards if project else {}
     if (board := find_board(name, own)) is None:
         return msgspec.structs.replace(request, target=parse_target(name, [*built_in_boards(), *own]))
-    if project:
-        paths = {key: getattr(board, key) for key in ("sysroot", "compiler", "sdk")}
-        there = {key: typed_path(text, project.folder) for key, text in paths.items() if text}
-        board = msgspec.structs.replace(board, **{key: str(path) for key, path in there.items() if path.exists()})
     return msgspec.structs.replace(request, target=board.target, board=board, board_name=name)
 
 
@@ -94,7 +89,7 @@ def _first_choice(
         )
 
     def obtained(reference: Reference, origin: str) -> Choice:
-        _check_is_published(reference, request)
+        check_is_published(reference, request)
         return Choice(obtain(reference, target, request.policy, reporter), origin)
 
     if request.sdk:
@@ -107,13 +102,14 @@ def _first_choice(
             if isinstance(reference, SdkSpec):
                 reference = msgspec.structs.replace(reference, device=request.device)
             return obtained(reference, f"{SETTINGS_FILE} and --device")
-        reference = parse_reference(own.sdk, None if board.device else device, project.folder)
+        reference = parse_reference(own.sdk, own.device and check_device(own.device), project.folder)
+        section, origin = request.section_in(project.settings), SETTINGS_FILE
         if isinstance(reference, SdkSpec) and board.device and reference.device != board.device:
-            reference = SdkSpec(reference.version, check_device(board.device))
+            reference = SdkSpec(reference.version, board.device)
             # The lock file's entry for the platform is for another device.
-            return obtained(reference, f"{SETTINGS_FILE} and the board")
-        _check_is_published(reference, request)
-        return Choice(_project_sdk(reference, own.sdk, target, request, project, reporter), SETTINGS_FILE)
+            section, origin = request.board_name, f"{SETTINGS_FILE} and the board"
+        check_is_published(reference, request)
+        return Choice(_project_sdk(reference, own.sdk, section, request, project, reporter), origin)
     # What a CMake file, a variable or the store holds may be for this machine, or for a newer processor.
     if board.sdk or target.arch == "armv7":
         return obtained(parse_reference(board.sdk or DEFAULT_RELEASE, device), f"the board {request.board_name}")
@@ -131,7 +127,7 @@ def _first_choice(
     )
 
 
-def _check_is_published(reference: Reference, request: SdkRequest) -> None:
+def check_is_published(reference: Reference, request: SdkRequest) -> None:
     if isinstance(reference, SdkSpec) and request.target and request.target.arch == "armv7":
         raise TorchsmithError(
             f"{request.board_name} is a 32-bit board, and no libtorch is published for 32 bits",
@@ -159,8 +155,9 @@ def _already_here(target: Target, device: str | None, reporter: Reporter) -> Cho
 
 
 def _project_sdk(
-    reference: Reference, written: str, target: Target, request: SdkRequest, project: Project, reporter: Reporter
+    reference: Reference, written: str, section: str, request: SdkRequest, project: Project, reporter: Reporter
 ) -> Sdk:
+    target = request.target or host_target()
     if not is_archive(reference):
         if request.locked:
             raise TorchsmithError(
@@ -169,7 +166,6 @@ def _project_sdk(
             )
         return obtain(reference, target, request.policy, reporter)
     asked = written if isinstance(reference, Path) else str(reference)
-    section = request.section_in(project.settings)
     entry = read_lock(project.folder).entry_for(section)
     if entry and entry.asked == asked and not request.policy.refresh:
         if isinstance(reference, SdkSpec):

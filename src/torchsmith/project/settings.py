@@ -1,12 +1,13 @@
 """torchsmith.toml: a project's choices. The build itself is described by CMake, or by nothing."""
 
+import os
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
 import msgspec
 
 from torchsmith.system.errors import TorchsmithError, suggest
-from torchsmith.system.files import absolute, read_text
+from torchsmith.system.files import absolute, read_text, typed_path
 from torchsmith.system.target import parse_target
 from torchsmith.toolchain.boards import Board, built_in_boards, find_board
 
@@ -43,6 +44,9 @@ class Settings(TargetSettings, frozen=True, rename="kebab"):
         return TargetSettings(own.sdk or self.sdk, device, own.compiler or self.compiler)
 
 
+_Section = TypeVar("_Section", bound=TargetSettings | Board)
+
+
 class Project(msgspec.Struct, frozen=True):
     folder: Path
     settings: Settings
@@ -54,11 +58,37 @@ def find_project(start: Path) -> Project | None:
         if (folder / SETTINGS_FILE).is_file():
             settings = read_toml(folder / SETTINGS_FILE, Settings, SETTINGS_FORMAT)
             try:
-                targets = {_target_key(name, settings): own for name, own in settings.targets.items()}
+                return Project(folder, _with_paths_from(folder, _with_sections(settings)))
             except TorchsmithError as error:
                 raise TorchsmithError(f"{folder / SETTINGS_FILE}: {error.cause}", error.next_step) from None
-            return Project(folder, msgspec.structs.replace(settings, targets=targets))
     return None
+
+
+def _with_sections(settings: Settings) -> Settings:
+    """The SDK of a user's own board counts as that board's under [targets], so that it is locked like any other."""
+    targets = {_target_key(name, settings): own for name, own in settings.targets.items()}
+    for name, own in settings.boards.items():
+        if own.sdk and (board := find_board(name, settings.boards)):
+            platform = targets.get(str(board.target), TargetSettings())
+            section = targets.get(name, TargetSettings(compiler=platform.compiler))
+            targets[name] = msgspec.structs.replace(section, sdk=section.sdk or own.sdk)
+    return msgspec.structs.replace(settings, targets=targets)
+
+
+def _with_paths_from(folder: Path, settings: Settings) -> Settings:
+    def placed(section: _Section) -> _Section:
+        # A compiler may also be a name on PATH, or have flags.
+        if section.compiler and os.path.isfile(path := typed_path(section.compiler, folder)):
+            section = msgspec.structs.replace(section, compiler=str(path))
+        if isinstance(section, Board) and section.sysroot:
+            return msgspec.structs.replace(section, sysroot=str(typed_path(section.sysroot, folder)))
+        return section
+
+    return msgspec.structs.replace(
+        placed(settings),
+        targets={name: placed(own) for name, own in settings.targets.items()},
+        boards={name: placed(own) for name, own in settings.boards.items()},
+    )
 
 
 def _target_key(name: str, settings: Settings) -> str:

@@ -84,7 +84,10 @@ def make_recipe(
         runtime_dirs=tuple(folder for folder in dict.fromkeys(runtime_dirs) if not is_system_library_dir(folder)),
         extras=tuple(extras),
         # A cross ld does not follow an rpath to the libraries that libtorch's own need.
-        link_options=tuple(f"-Wl,-rpath-link,{path}" for path in runtime_dirs if system and "," not in str(path)),
+        link_options=(
+            *(f"-Wl,-rpath-link,{path}" for path in runtime_dirs if system and "," not in str(path)),
+            *(f"-L{path}" for path in (system.link_dirs if system else ())),
+        ),
         supplied_libraries=system.supplied_libraries if system else (),
     )
 

@@ -29,6 +29,8 @@ from torchsmith.toolchain.system import TargetSystem, triple_of
 # What PyTorch's own wheels are built for.
 USUAL_GLIBC = (2, 28)
 
+_NAMING_A_CPU = ("-mcpu=", "-march=")
+
 # GCC's headers were configured for the glibc of this machine.
 _FOR_OLDER_GLIBC = """\
 #include_next <bits/c++config.h>
@@ -80,11 +82,13 @@ def choose_cross_toolchain(
         floor = wish.glibc if wish.glibc and not wish.is_glibc_the_boards else glibc_of(own_root, wish.target)
         system = TargetSystem(own_root, floor, wish.cpu_flags, is_whole=True)
         # An SDK for a board knows its processor, and two such flags may contradict each other.
-        if any(word.startswith(("-mcpu=", "-march=")) for word in base):
-            system = msgspec.structs.replace(system, cpu_flags=())
+        if any(word.startswith(_NAMING_A_CPU) for word in base):
+            others = tuple(flag for flag in wish.cpu_flags if not flag.startswith(_NAMING_A_CPU))
+            system = msgspec.structs.replace(system, cpu_flags=others)
     elif is_clang or wish.glibc or wish.sysroot:
         root = wish.sysroot or parts.sysroot(wish.glibc or USUAL_GLIBC, wish.target.arch)
         floor = min(filter(None, [glibc_of(root, wish.target), wish.glibc])) if wish.sysroot else wish.glibc
+        _check_can_be_built_on(root, wish.target)
         runtime = parts.get("gcc-runtime", wish.target.arch) / "lib"
         flags = [f"--sysroot={root}", f"-L{runtime}"]
         flags += _for_clang(wish.target, parts) if is_clang else _for_gcc(_plain(base, wish.target), root)
@@ -111,7 +115,7 @@ def _plain(words: Sequence[str], target: Target) -> Compiler:
     if compiler.target != target:
         raise TorchsmithError(
             f"{compiler.argv[0]} builds for {compiler.target}, not for {target}",
-            f"Name a compiler for {target} with --compiler, or unset CXX.",
+            f"Name a compiler for {target} with --compiler or under [targets] in torchsmith.toml, or unset CXX.",
         )
     return compiler
 
@@ -162,6 +166,16 @@ def glibc_of(root: Path, target: Target) -> tuple[int, ...]:
         f"{root} is no sysroot for {target}: it has no such libc.so.6",
         "Name a folder with the board's lib and usr. Copy them with `rsync -a --copy-unsafe-links`.",
     )
+
+
+def _check_can_be_built_on(root: Path, target: Target) -> None:
+    """A board's image seldom has glibc's headers. Without its libc.so, the linker would take the compiler's own."""
+    has_library = any((folder / "libc.so").is_file() for folder in library_folders(root, target))
+    if not has_library or not (root / "usr/include/features.h").is_file():
+        raise TorchsmithError(
+            f"{root} lacks glibc's files for development, such as {'features.h' if has_library else 'libc.so'}",
+            "Install libc6-dev on the board and copy its files again, or use --glibc in place of --sysroot.",
+        )
 
 
 def _root_of(gcc: Compiler) -> Path:

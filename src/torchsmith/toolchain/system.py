@@ -6,6 +6,9 @@ from pathlib import Path
 import msgspec
 
 from torchsmith.system.errors import TorchsmithError
+from torchsmith.system.files import digest, stamp
+from torchsmith.system.home import remembered
+from torchsmith.system.process import capture
 from torchsmith.system.target import Target
 
 
@@ -21,6 +24,8 @@ class TargetSystem(msgspec.Struct, frozen=True):
     """Libraries that the system lacks, or has in too old a release."""
     is_whole: bool = False
     """Whether `root` is a copy of the target's own files, so that what it has need not be shipped."""
+    link_dirs: tuple[Path, ...] = ()
+    """For -l to search before the compiler's own folders."""
 
     @property
     def supplied_libraries(self) -> tuple[Path, ...]:
@@ -40,4 +45,16 @@ def emulator_for(target: Target, root: Path, cpu: str | None) -> tuple[str, ...]
             f"a program for {target} needs {name} to run here",
             "Run `apt install qemu-user`, or run it on the board with --on USER@HOST.",
         )
-    return (qemu, "-L", str(root), *(["-cpu", cpu] if cpu else []))
+    return (qemu, "-L", str(root), *(["-cpu", _model_of(cpu, qemu)] if cpu else []))
+
+
+def _model_of(cpu: str, qemu: str) -> str:
+    """A compiler's name may list features, or both cores of a pair: cortex-a72.cortex-a53+crc. qemu's has a comma."""
+    model = cpu if "," in cpu else cpu.partition("+")[0].rpartition(".")[2]
+    known = remembered("emulated-cpus", digest(qemu, stamp([qemu])), str, lambda: capture([qemu, "-cpu", "help"]).text)
+    if model.partition(",")[0] not in known.split():
+        raise TorchsmithError(
+            f"{Path(qemu).name} does not know the processor {model}",
+            f"Give the board an emulated-cpu with the same instructions. `{Path(qemu).name} -cpu help` lists them.",
+        )
+    return model

@@ -83,6 +83,54 @@ def test_a_library_that_needs_a_newer_glibc_is_named(cross_shell, folder):
     assert "GLIBC_2.36" in messages
 
 
+def test_openmp_uses_libtorchs_own_runtime(cross_shell, folder):
+    source = """\
+#include <omp.h>
+namespace at { void set_num_threads(int); }
+int main() {
+  at::set_num_threads(3);
+  int threads = 0;
+#pragma omp parallel reduction(+ : threads)
+  threads++;
+  return threads;
+}
+"""
+    write_tree(folder, {"main.cpp": source})
+    cross_shell.torchsmith("run", "main.cpp", *ZYNQMP, env={"CXXFLAGS": "-fopenmp"}, status=3)
+
+
+def test_a_project_finds_the_packages_of_a_boards_own_files(cross_shell, folder, old_system):
+    shutil.copytree(old_system, board := folder / "board", symlinks=True)
+    package = "Name: camera\nDescription: a\nVersion: 1\nCflags: -DFROM_PKG_CONFIG=4\n"
+    lines = [
+        "find_package(Lens REQUIRED)",
+        "find_library(MATH m REQUIRED)",
+        "find_package(PkgConfig REQUIRED)",
+        "pkg_check_modules(CAMERA REQUIRED IMPORTED_TARGET camera)",
+        "pkg_check_modules(OF_THIS_MACHINE libpng)",
+        "target_compile_definitions(demo PRIVATE LEAKED=0${OF_THIS_MACHINE_FOUND})",
+        "target_link_libraries(demo ${TORCH_LIBRARIES} PkgConfig::CAMERA ${MATH})",
+    ]
+    files = {
+        "board/usr/lib/aarch64-linux-gnu/cmake/Lens/LensConfig.cmake": "add_compile_definitions(FROM_CMAKE=2)",
+        "board/usr/lib/aarch64-linux-gnu/pkgconfig/camera.pc": package,
+        "main.cpp": "int main() { return FROM_PKG_CONFIG + FROM_CMAKE + LEAKED; }",
+    }
+    write_tree(folder, {**files, "CMakeLists.txt": cmake_lists(*lines)})
+    cross_shell.torchsmith("run", *ZYNQMP, "--sysroot", "board", status=6)
+    (board / "usr/include/features.h").unlink()
+    assert "libc6-dev" in cross_shell.torchsmith("build", *ZYNQMP, "--sysroot", "board", status=1).stderr
+    shutil.rmtree(board)
+
+
+def test_qemu_gets_its_own_name_for_a_processor(cross_shell, folder):
+    boards = {"pair": 'cpu = "cortex-a72.cortex-a53+crc"', "unknown": 'emulated-cpu = "cortex-z9"'}
+    settings = "".join(f'[boards.{name}]\nlike = "zynqmp"\n{line}\n' for name, line in boards.items())
+    write_tree(folder, {"main.cpp": THREADS, "torchsmith.toml": settings})
+    cross_shell.torchsmith("run", "main.cpp", "--target", "pair")
+    assert "emulated-cpu" in cross_shell.torchsmith("run", "main.cpp", "--target", "unknown", status=1).stderr
+
+
 def test_an_instruction_that_the_board_lacks_shows_in_qemu(cross_shell, folder):
     write_tree(folder, {"main.cpp": ATOMIC, "torchsmith.toml": '[boards.newer]\nlike = "zynqmp"\ncpu = "cortex-a76"\n'})
     cross_shell.torchsmith("run", "main.cpp", "--target", "newer")

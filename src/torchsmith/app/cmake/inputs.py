@@ -15,7 +15,9 @@ from torchsmith.system.files import absolute
 from torchsmith.system.process import join_words
 from torchsmith.system.target import host_target
 from torchsmith.toolchain.bundled import build_tool
+from torchsmith.toolchain.cross import library_folders
 from torchsmith.toolchain.cuda import CudaToolchain
+from torchsmith.toolchain.system import triple_of
 
 # find_package looks here first, even when the project sets Torch_DIR to a folder on its author's machine.
 _REDIRECT = """\
@@ -63,7 +65,19 @@ def hooks(setup: Setup, *, stock: bool) -> str:
         changes.append(_SET_RUNTIME.format(name=msvc.runtime_name(setup.recipe)))
     # The stock package looks for its other half and its libraries in the system's folders before its own.
     prefix = f"list(PREPEND CMAKE_PREFIX_PATH {cmake_text(setup.recipe.sdk.root)})\n" if stock else ""
-    return prefix + _REDIRECT + runtime_settings(setup.recipe) + _FOR_EACH_TARGET.format(changes="".join(changes))
+    settings = runtime_settings(setup.recipe) + _pkg_config_settings(setup)
+    return prefix + _REDIRECT + settings + _FOR_EACH_TARGET.format(changes="".join(changes))
+
+
+def _pkg_config_settings(setup: Setup) -> str:
+    """By itself, pkg-config would offer this machine's libraries to a build for another system."""
+    if (system := setup.toolchain.system) is None:
+        return ""
+    folders = [*library_folders(system.root, setup.recipe.target), system.root / "usr/share"]
+    variables = {"PKG_CONFIG_LIBDIR": ":".join(str(folder / "pkgconfig") for folder in folders)}
+    variables |= {"PKG_CONFIG_SYSROOT_DIR": str(system.root)} if system.is_whole else {}
+    lines = "".join(f"  set(ENV{{{name}}} {cmake_text(value)})\n" for name, value in variables.items())
+    return f"if(NOT DEFINED ENV{{PKG_CONFIG_LIBDIR}})\n{lines}endif()\n"
 
 
 def cache_variables(
@@ -124,7 +138,23 @@ def system_variables(setup: Setup, options: BuildOptions) -> dict[str, str]:
     variables["CMAKE_FIND_ROOT_PATH"] = cmake_value([system.root])
     variables["CMAKE_FIND_ROOT_PATH_MODE_PROGRAM"] = "NEVER"
     variables["CMAKE_SYSTEM_IGNORE_PREFIX_PATH"] = "/;/usr;/usr/local"
+    variables |= _prefixes_below(system.root, triple_of(setup.recipe.target)) if system.is_whole else {}
+    # CMake reads these two from the linker's command, and misreads a path with a space there.
+    variables["CMAKE_LIBRARY_ARCHITECTURE"] = triple_of(setup.recipe.target)
+    variables["CMAKE_PLATFORM_IMPLICIT_LINK_DIRECTORIES"] = cmake_value(
+        library_folders(system.root, setup.recipe.target)
+    )
     return variables
+
+
+def _prefixes_below(root: Path, triple: str) -> dict[str, str]:
+    """find_package ignores /usr below the root too, so it gets the folders that it would have searched there."""
+    prefixes = [root / "usr/local", root / "usr"]
+    inside = [f"{name}/{more}" for name in (f"lib/{triple}", "lib64", "lib", "share") for more in ("cmake", "")]
+    folders = [prefix / name for prefix in prefixes for name in ["", *inside]]
+    # The programs there cannot run here.
+    programs = [prefix / name for prefix in prefixes for name in ("bin", "sbin")]
+    return {"CMAKE_SYSTEM_PREFIX_PATH": cmake_value(folders), "CMAKE_SYSTEM_IGNORE_PATH": cmake_value(programs)}
 
 
 def toolchain_file(setup: Setup, options: BuildOptions, package_dir: str) -> str:
@@ -134,7 +164,7 @@ def toolchain_file(setup: Setup, options: BuildOptions, package_dir: str) -> str
     variables |= {"CMAKE_CXX_COMPILER_LAUNCHER": launcher} if launcher else {}
     lines = [f"set({name} {cmake_text(value)})" for name, value in variables.items()]
     header = f"# Written by torchsmith for libtorch {setup.recipe.sdk.label} on {setup.recipe.target}."
-    return "\n".join([header, *lines, f'set(Torch_DIR {package_dir} CACHE PATH "")', ""])
+    return "\n".join([header, *lines, f'set(Torch_DIR {package_dir} CACHE PATH "")', _pkg_config_settings(setup)])
 
 
 def _flag_variables(options: BuildOptions, *, for_cl: bool) -> dict[str, str]:

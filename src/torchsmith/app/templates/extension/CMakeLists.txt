@@ -23,7 +23,9 @@ if(Python_FOUND)
   execute_process(COMMAND "${Python_EXECUTABLE}" -c "import importlib.metadata as m; print(m.version('torch'))"
                   OUTPUT_VARIABLE python_torch ERROR_QUIET)
 endif()
-if(python_torch MATCHES "^${Torch_VERSION}")
+if(CMAKE_CROSSCOMPILING)
+  message(STATUS "No from_python test: this machine's Python cannot load a library for another")
+elseif(python_torch MATCHES "^${Torch_VERSION}")
   add_test(NAME from_python
            COMMAND "${Python_EXECUTABLE}" "${PROJECT_SOURCE_DIR}/ops_test.py" "$<TARGET_FILE:PROJECT_NAME__ops>")
 else()
