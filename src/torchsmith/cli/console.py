@@ -147,8 +147,13 @@ def json_text(**fields: object) -> str:
 
 def run_to_exit(work: Callable[[], int | None]) -> NoReturn:
     """The one place where errors become messages and exit statuses."""
+    import atexit
+    import gc
     import signal
 
+    # A rebuild starts three processes. Collecting garbage during their imports and at their exit took a fifth of each.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     # An exception, so that child processes are ended and drafts removed on the way out.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
