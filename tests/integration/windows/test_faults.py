@@ -104,7 +104,9 @@ def test_vc_runtime_old(cross, folder, windows_sdk, once, conda_create, windows_
 
 
 def test_the_three_commands_under_windows(windows, windows_sdk):
-    write_tree(windows.folder, {"main.cpp": THREADS.replace("threads()", "thread()")})
+    # On Windows, long is neither int32_t nor int64_t.
+    source = "namespace at { class TensorBase { public: template <class T> T* data_ptr() const; }; }\n"
+    write_tree(windows.folder, {"main.cpp": source + "int main(int, char**) { at::TensorBase().data_ptr<long>(); }\n"})
     assert "[symbol-not-exported, proven]" in windows.torchsmith("build", "main.cpp", status=1).stderr
     write_tree(windows.folder, {"main.cpp": THREADS})
     windows.torchsmith("build", "main.cpp", "-o", "out/main")
