@@ -8,7 +8,7 @@ import msgspec
 
 from torchsmith.app import jobs
 from torchsmith.app.setup import BuildOptions
-from torchsmith.binary.library import format_of, read_binary
+from torchsmith.binary.library import LOADABLE_FORMATS, format_of, read_binary
 from torchsmith.binary.loader.model import Surroundings
 from torchsmith.binary.loader.system import DEBUG_RUNTIME, VC_RUNTIME, ZLIB
 from torchsmith.binary.loader.windows import in_any_case
@@ -30,7 +30,8 @@ from torchsmith.system.errors import TorchsmithError, UsageError
 from torchsmith.system.files import absolute
 from torchsmith.system.report import Reporter
 from torchsmith.system.target import Target
-from torchsmith.toolchain.cross import USUAL_GLIBC, glibc_of
+from torchsmith.toolchain.boards import Board
+from torchsmith.toolchain.cross import USUAL_GLIBC
 from torchsmith.toolchain.parts import Parts, glibc_versions
 from torchsmith.toolchain.system import emulator_for, triple_of
 
@@ -75,10 +76,9 @@ class _Destination(msgspec.Struct, frozen=True):
         debians = Path("/usr", triple_of(self.target))
         if self.sysroot or (not self.glibc and debians.is_dir()):
             return emulator_for(self.target, self.sysroot or debians, cpu)
-        wanted = self.glibc or max(USUAL_GLIBC, glibc_needed(contents.binaries))
-        fitting = [
-            version for version in glibc_versions(self.target.arch) if version >= glibc_needed(contents.binaries)
-        ]
+        needed = glibc_needed(contents.binaries)
+        wanted = self.glibc or max(USUAL_GLIBC, needed)
+        fitting = [version for version in glibc_versions(self.target.arch) if version >= needed]
         root = self.parts.sysroot(max([wanted, *fitting[:1]]), self.target.arch)
         runtime = self.parts.get("gcc-runtime", self.target.arch) / "lib"
         return (*emulator_for(self.target, root, cpu), "-E", f"LD_LIBRARY_PATH={runtime}")
@@ -102,10 +102,10 @@ def bundle(paths: Sequence[Path], options: BuildOptions, wishes: BundleOptions, 
             raise UsageError(f"{item.source} lies in {output}, which is about to be replaced", "Give -o another name.")
     if program.interpreter and not program.interpreter.startswith(_LOADER_FOLDERS):
         reporter.note(f"{name} starts only where its loader, {program.interpreter}, exists; link it without that")
-    board = options.sdk.board
-    emulator = partial(destination.emulator, contents, (board.emulated_cpu or board.cpu) if board else None)
+    board = options.sdk.board or Board()
+    emulator = partial(destination.emulator, contents, board.qemu_cpu)
     runner = runner_of(program.target, emulator) if wishes.verify else ()
-    assembled = assembly.assemble(contents, board.cpu if board else None, reporter)
+    assembled = assembly.assemble(contents, board.cpu, reporter)
     symbol_files = plan_symbols(assembled.copies, symbols) if symbols else {}
     if options.sdk.policy.dry_run:
         return Bundled(assembled.manifest, built=built)
@@ -114,7 +114,7 @@ def bundle(paths: Sequence[Path], options: BuildOptions, wishes: BundleOptions, 
         verify(runner, drafted, wishes.arguments, reporter)
         reporter.note(f"{drafted.name} ran from an empty folder" + (f", in {Path(runner[0]).name}" if runner else ""))
 
-    cpu = (board.cpu or "") if board else ""
+    cpu = board.cpu or ""
     surroundings = Surroundings(destination.sysroot, glibc=destination.glibc, expected=contents.outside, cpu=cpu)
     warnings = assembly.deliver(assembled, output, surroundings, start if wishes.verify else None, reporter)
     if symbols:
@@ -136,7 +136,7 @@ def _check_places(output: Path, symbols: Path | None) -> None:
 def _program_of(
     paths: Sequence[Path], options: BuildOptions, name: str | None, reporter: Reporter
 ) -> tuple[Binary | None, jobs.Built | None]:
-    is_binary = [path.is_file() and format_of(path) in ("elf", "pe", "mach-o") for path in paths]
+    is_binary = [path.is_file() and format_of(path) in LOADABLE_FORMATS for path in paths]
     if len(paths) == 1 and is_binary[0]:
         binary = read_binary(paths[0].resolve(), options.sdk.target.arch if options.sdk.target else "")
         if binary.kind == "program":
@@ -166,9 +166,7 @@ def _destination_of(
     wish, parts = options.system_wish, options.parts(reporter)
     if built and (system := built.setup.toolchain.system):
         return _Destination(target, parts, system.glibc, system.root if system.is_whole else None)
-    return _Destination(
-        target, parts, wish.glibc or (glibc_of(wish.sysroot, target) if wish.sysroot else ()), wish.sysroot
-    )
+    return _Destination(target, parts, wish.known_glibc(), wish.sysroot)
 
 
 def _contents_of(

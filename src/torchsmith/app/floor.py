@@ -15,7 +15,7 @@ from torchsmith.sdk.model import Sdk
 from torchsmith.system.errors import TorchsmithError
 from torchsmith.system.files import digest, write_if_changed
 from torchsmith.system.home import remembered
-from torchsmith.toolchain.cross import SystemWish, glibc_of, library_folders
+from torchsmith.toolchain.cross import SystemWish, library_folders
 from torchsmith.toolchain.parts import Parts, parts_folder
 from torchsmith.toolchain.system import TargetSystem
 
@@ -69,6 +69,6 @@ def surroundings_for(wish: SystemWish, cpu: str | None) -> Surroundings:
     """For a check of files that are meant for another machine."""
     if wish.target.system != "linux":
         return msgspec.structs.replace(surroundings_here(wish.target), target=wish.target)
-    glibc = wish.glibc or (glibc_of(wish.sysroot, wish.target) if wish.sysroot else ())
+    glibc = wish.known_glibc()
     here = surroundings_here(wish.target) if wish.is_this_machine else Surroundings(wish.sysroot, glibc=glibc)
     return msgspec.structs.replace(here, target=wish.target, cpu=cpu or "")

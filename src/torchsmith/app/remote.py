@@ -104,7 +104,7 @@ class Remote:
         steps += [["rm", "-f", f"./{path}"] for path in outdated]
         steps += [["ln", "-f", f"../{elsewhere[key(copy)]}", f"./{copy.item.path}"] for copy in linked]
         # The first record holds what is sound even if the copy breaks off.
-        members = [Member(copy.item.path, copy.file, copy.mode, copy.item.link) for copy in sent]
+        members = [copy.member for copy in sent]
         members = [record([copy for copy in copies if copy not in sent]), *members, record(copies)]
         size = sum(copy.size for copy in sent)
         self._send(" && ".join(map(shlex.join, [*steps, ["tar", "xf", "-"]])), members, size)

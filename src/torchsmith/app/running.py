@@ -42,4 +42,4 @@ def runner_for(setup: Setup, options: BuildOptions) -> tuple[str, ...]:
         raise UsageError(
             f"a program for {target} cannot run here", "Copy what `torchsmith bundle` makes to such a machine."
         )
-    return emulator_for(target, system.root, (board.emulated_cpu or board.cpu) if board else None)
+    return emulator_for(target, system.root, board.qemu_cpu if board else None)

@@ -50,7 +50,7 @@ class Elf:
         self.segments = [self._segment(segments_at + index * size) for index in range(count)]
         self.tags = list(self._tags())
         self.values = dict(self.tags)
-        self.strings_at = self._offset_of(self.values[_DT_STRTAB]) if _DT_STRTAB in self.values else 0
+        self.strings_at = self.offset_of(self.values[_DT_STRTAB]) if _DT_STRTAB in self.values else 0
 
     def describe(self, path: Path) -> Binary:
         of_type = {segment.type: segment for segment in self.segments}
@@ -129,7 +129,7 @@ class Elf:
                     return
                 yield tag, value
 
-    def _offset_of(self, address: int) -> int:
+    def offset_of(self, address: int) -> int:
         for segment in self.segments:
             if segment.type == _PT_LOAD and 0 <= address - segment.address < segment.size:
                 return address - segment.address + segment.offset
@@ -153,13 +153,13 @@ class Elf:
 
     def _needed_versions(self) -> Iterator[tuple[int, str, str, bool]]:
         if _DT_VERNEED in self.values:
-            for at, library, first in self._chain(self._offset_of(self.values[_DT_VERNEED]), "4xIII"):
+            for at, library, first in self._chain(self.offset_of(self.values[_DT_VERNEED]), "4xIII"):
                 for _, flags, number, name in self._chain(at + first, "4xHHII"):
                     yield number & _VERSION_INDEX, self._text(library), self._text(name), bool(flags & _VER_FLG_WEAK)
 
     def _defined_versions(self) -> Iterator[str]:
         if _DT_VERDEF in self.values:
-            for at, flags, first in self._chain(self._offset_of(self.values[_DT_VERDEF]), "2xH8xII"):
+            for at, flags, first in self._chain(self.offset_of(self.values[_DT_VERDEF]), "2xH8xII"):
                 if not flags & _VER_FLG_BASE:
                     yield self._text(self._unpack("I", at + first)[0])
 

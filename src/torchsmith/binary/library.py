@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from torchsmith.binary.pe import Pe
 
 Format = Literal["elf", "pe", "mach-o", "coff", "archive"]
+LOADABLE_FORMATS = ("elf", "pe", "mach-o")
 _TELLING_BYTES = 20
 _UNREAD_FORMS = {
     rb"(?s)\s*(/\*.*?\*/\s*)?(INPUT|GROUP|OUTPUT_FORMAT) ?\(": "a linker script",

@@ -2,7 +2,7 @@
 
 import mmap
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -35,3 +35,10 @@ def text_at(data: Data, start: int) -> str:
     if end < 0:
         raise ValueError("a name has no end")
     return data[start:end].decode(errors="surrogateescape")
+
+
+def overwrite(path: Path, writes: Iterable[tuple[int, bytes]]) -> None:
+    with path.open("r+b") as stream:
+        for at, content in writes:
+            stream.seek(at)
+            stream.write(content)

@@ -41,7 +41,7 @@ def assemble(contents: Contents, cpu: str | None, reporter: Reporter) -> Assembl
         copies = [copy_of(item, contents) for item in contents.items]
     origins = {item.path: origin_of(item.source) for item in contents.items if item.role not in ("program", "included")}
     entries = [_entry(copy, origins.get(copy.item.path)) for copy in copies]
-    members = [Member(copy.item.path, copy.file, copy.mode, copy.item.link) for copy in copies]
+    members = [copy.member for copy in copies]
     packages = {origin.name: origin for origin in origins.values() if origin}
     # The program, or an included file, may have the usual name.
     folder = "third-party-licenses" if any(one.path.lower() == "licenses" for one in members) else "licenses"

@@ -8,7 +8,7 @@ from typing import Literal
 
 import msgspec
 
-from torchsmith.binary.library import format_of, read_binary
+from torchsmith.binary.library import LOADABLE_FORMATS, format_of, read_binary
 from torchsmith.binary.loader.by_name import opened_by, short_name
 from torchsmith.binary.loader.model import Absent, LoadMap, Surroundings, surroundings_here
 from torchsmith.binary.loader.system import VC_RUNTIME
@@ -17,7 +17,7 @@ from torchsmith.binary.model import Binary
 from torchsmith.bundle.policy import stays_out
 from torchsmith.diagnose.sdks import TORCH_LIBRARY, sdk_around
 from torchsmith.system.errors import DamagedFileError, TorchsmithError, UsageError
-from torchsmith.system.files import absolute
+from torchsmith.system.files import absolute, is_draft
 from torchsmith.system.target import Target, host_target
 from torchsmith.toolchain.system import triple_of
 
@@ -79,7 +79,7 @@ def gather(program: Binary, included: dict[str, Path], search: Search, name: str
 
 
 def _binary_for(target: Target, path: Path) -> Binary | None:
-    if format_of(path) not in ("elf", "pe", "mach-o"):
+    if format_of(path) not in LOADABLE_FORMATS:
         return None
     try:
         binary = read_binary(path, target.arch)
@@ -214,8 +214,9 @@ def included_files(paths: Sequence[Path], skipped: Sequence[Path] = (), base: Pa
 
 def _files_in(path: Path, skipped: Sequence[Path], above: tuple[Path, ...]) -> Iterator[Path]:
     """Links are followed, since what they lead to will not be on the target."""
-    is_draft = path.name.endswith(".draft") and path.name.startswith(".")
-    if above and (path.name == ".git" or is_draft or any(path.exists() and path.samefile(one) for one in skipped)):
+    if above and (
+        path.name == ".git" or is_draft(path) or any(path.exists() and path.samefile(one) for one in skipped)
+    ):
         return
     if path.is_file():
         yield path

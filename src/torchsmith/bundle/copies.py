@@ -9,6 +9,7 @@ import msgspec
 
 from torchsmith.binary.rewrite import elf, macho
 from torchsmith.binary.rewrite.strip import can_be_stripped, strip
+from torchsmith.bundle.archives import Member
 from torchsmith.bundle.contents import Contents, Item
 from torchsmith.system.files import digest, draft_of, sha256_of, stamp
 from torchsmith.system.home import cache_folder, remembered
@@ -29,6 +30,10 @@ class Copy(msgspec.Struct, frozen=True):
         # Windows has no such bit to read.
         may_run = self.item.binary or (os.name != "nt" and self.item.source.stat().st_mode & 0o100)
         return 0o755 if may_run else 0o644
+
+    @property
+    def member(self) -> Member:
+        return Member(self.item.path, self.file, self.mode, self.item.link)
 
 
 class _Edits(msgspec.Struct, frozen=True):

@@ -11,7 +11,7 @@ from torchsmith.bundle.archives import Member, holds_a_bundle, is_archive_name
 from torchsmith.bundle.contents import MANIFEST
 from torchsmith.bundle.manifest import paths_in
 from torchsmith.system.errors import TorchsmithError, UsageError
-from torchsmith.system.files import draft_of, read_bytes
+from torchsmith.system.files import draft_of, is_draft, read_bytes
 from torchsmith.system.windows import make_way
 
 _OTHER_ARCHIVES = (".tar", ".gz", ".xz", ".bz2", ".zst", ".7z", ".rar")
@@ -30,7 +30,7 @@ def earlier_files(output: Path) -> Sequence[str]:
         paths = paths_in(read_bytes(output / MANIFEST, _LARGEST_MANIFEST))
     else:
         # A run that was killed leaves its draft.
-        paths = () if output.is_dir() and all(path.match(".*.draft") for path in output.iterdir()) else None
+        paths = () if output.is_dir() and all(map(is_draft, output.iterdir())) else None
     if paths is None:
         raise TorchsmithError(f"{output} exists, and is not a bundle", "Give -o a new name, or remove it yourself.")
     return paths

@@ -22,12 +22,12 @@ def runner_of(target: Target, emulator: Callable[[], Sequence[str]]) -> Sequence
         return ()
     if host.system == "linux" and target.system == "linux":
         return emulator()
-    if target == Target("windows", host.arch) and (wine := shutil.which("wine") or shutil.which("wine64")):
+    suits_wine = target == Target("windows", host.arch)
+    if suits_wine and (wine := shutil.which("wine") or shutil.which("wine64")):
         return (wine,)
-    has_wine = target == Target("windows", host.arch)
     raise TorchsmithError(
         f"--verify cannot start a program for {target} here",
-        "Install Wine, or leave out --verify." if has_wine else "Leave out --verify: the bundle is still checked.",
+        "Install Wine, or leave out --verify." if suits_wine else "Leave out --verify: the bundle is still checked.",
     )
 
 

@@ -23,6 +23,7 @@ from torchsmith.system.errors import DamagedFileError, TorchsmithError
 from torchsmith.system.files import absolute, read_if_present
 from torchsmith.system.process import split_words
 from torchsmith.system.target import host_target
+from torchsmith.toolchain.system import triple_of
 
 _ABOUT_TORCH = (
     r"torch(?!smith)|(?<![a-z0-9])(lib)?c10(?![0-9])|\bat::|\baten\b|caffe2|tensorrt|nvinfer|nccl|fbgemm|nnpack"
@@ -44,7 +45,7 @@ _MOST_PATHS = 40
 
 def _default_library_folders() -> list[Path]:
     named = filter(None, os.environ.get("LIBRARY_PATH", "").split(os.pathsep))
-    return [*map(Path, named), Path(f"/usr/lib/{host_target().arch}-linux-gnu"), Path("/usr/local/lib")]
+    return [*map(Path, named), Path("/usr/lib", triple_of(host_target())), Path("/usr/local/lib")]
 
 
 class Attempt(msgspec.Struct, frozen=True):

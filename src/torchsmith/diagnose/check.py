@@ -8,7 +8,7 @@ import msgspec
 
 import torchsmith.diagnose.rules  # noqa: F401 (registers them)
 from torchsmith.binary.coff import read_directives
-from torchsmith.binary.library import format_of, read_binary, unread_form_of
+from torchsmith.binary.library import LOADABLE_FORMATS, format_of, read_binary, unread_form_of
 from torchsmith.binary.loader.model import LoadMap, Surroundings, surroundings_here
 from torchsmith.binary.model import Binary
 from torchsmith.diagnose import projects
@@ -159,4 +159,4 @@ def _is_model(path: Path) -> bool:
 
 
 def _is_program(path: Path) -> bool:
-    return format_of(path) in ("elf", "pe", "mach-o") and path.suffix in ("", ".exe")
+    return format_of(path) in LOADABLE_FORMATS and path.suffix in ("", ".exe")

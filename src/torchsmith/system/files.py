@@ -55,6 +55,10 @@ def draft_of(path: Path) -> Path:
     return path.with_name(f".{path.name}.{os.urandom(4).hex()}.draft")
 
 
+def is_draft(path: Path) -> bool:
+    return path.match(".*.draft")
+
+
 def absolute(path: str | Path) -> Path:
     """Unlike `resolve`, keeps links: a compiler or a Python environment behaves by the name that it is called with."""
     return Path(os.path.abspath(path))  # noqa: PTH100

@@ -36,6 +36,10 @@ class Board(msgspec.Struct, frozen=True, rename="kebab", omit_defaults=True):
         return Target("linux", (self.platform or "linux-aarch64").removeprefix("linux-"))
 
     @property
+    def qemu_cpu(self) -> str | None:
+        return self.emulated_cpu or self.cpu
+
+    @property
     def cpu_flags(self) -> tuple[str, ...]:
         option = "-march" if self.target.arch == "x86_64" else "-mcpu"
         return (*([f"{option}={self.cpu}"] if self.cpu else []), *self.flags)

@@ -54,6 +54,9 @@ class SystemWish(msgspec.Struct, frozen=True):
     def is_this_machine(self) -> bool:
         return self.target.system != "linux" or self == SystemWish(host_target())
 
+    def known_glibc(self) -> tuple[int, ...]:
+        return self.glibc or (glibc_of(self.sysroot, self.target) if self.sysroot else ())
+
 
 def choose_cross_toolchain(
     named: Mapping[str, str | None], wish: SystemWish, parts: Parts, *, accelerate: bool

@@ -4,7 +4,8 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from torchsmith.binary.raw import mapped, part, text_at
+from torchsmith.binary.elf import Elf
+from torchsmith.binary.raw import mapped, overwrite, part, text_at
 from torchsmith.binary.rewrite.elf_tables import (
     PT_DYNAMIC,
     PT_LOAD,
@@ -29,10 +30,7 @@ def relink(path: Path, folders: Sequence[str], *, may_inherit: bool) -> None:
     """
     with mapped(path) as data:
         writes = _Relinking(Tables(data), path.name).writes(os.fsencode(":".join(folders)) + b"\0", may_inherit)
-    with path.open("r+b") as stream:
-        for at, content in writes:
-            stream.seek(at)
-            stream.write(content)
+    overwrite(path, writes)
 
 
 class _Relinking:
@@ -40,10 +38,11 @@ class _Relinking:
         self.tables, self.data, self.name = tables, tables.data, name
         self.dynamic = [one for one in tables.segments if one.type == PT_DYNAMIC][0]  # noqa: RUF015 (LookupError)
         self.entry = tables.layout("WW")
-        tags = list(self.entry.iter_unpack(part(self.data, self.dynamic.offset, self.dynamic.size)))
-        self.tags: list[tuple[int, int]] = tags[: [tag for tag, _ in tags].index(0)]
-        self.values = dict(self.tags)
-        self.strings_at = tables.offset_of(self.values[_DT_STRTAB])
+        self.elf = Elf(self.data)
+        self.tags, self.values = self.elf.tags, self.elf.values
+        if len(self._packed(self.tags)) > self.dynamic.size:
+            raise ValueError("the dynamic table has no end")
+        self.strings_at = self.elf.offset_of(self.values[_DT_STRTAB])
         self.strings = bytearray(part(self.data, self.strings_at, self.values[_DT_STRSZ]))
 
     def writes(self, rpath: bytes, may_inherit: bool) -> list[tuple[int, bytes]]:
@@ -83,7 +82,7 @@ class _Relinking:
 
     def _bare_version_files(self) -> list[tuple[int, bytes]]:
         writes, word = [], self.tables.layout("I")
-        at = self.tables.offset_of(self.values[_DT_VERNEED]) if _DT_VERNEED in self.values else 0
+        at = self.elf.offset_of(self.values[_DT_VERNEED]) if _DT_VERNEED in self.values else 0
         for _ in range(min(self.values.get(_DT_VERNEEDNUM, 0), len(self.tags))):
             file, distance = self.tables.layout("4xI4xI").unpack_from(self.data, at)
             writes.append((at + 4, word.pack(self._bare(file))))

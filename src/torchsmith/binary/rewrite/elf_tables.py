@@ -99,12 +99,6 @@ class Tables:
     def name_of(self, section: Section) -> str:
         return text_at(self.data, self.sections[self.header.names_index].offset + section.name)
 
-    def offset_of(self, address: int) -> int:
-        for one in self.segments:
-            if one.type == PT_LOAD and 0 <= address - one.address < one.size:
-                return address - one.address + one.offset
-        raise ValueError("a table lies in no segment")
-
     def _fields(self, kind: type[Record]) -> list[str]:
         return _SEGMENT_32 if kind is Segment and not self.is_64 else list(kind.__dataclass_fields__)
 

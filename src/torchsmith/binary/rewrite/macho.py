@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from torchsmith.binary import macho
-from torchsmith.binary.raw import Data, mapped, part, text_at
+from torchsmith.binary.raw import Data, mapped, overwrite, part, text_at
 from torchsmith.system.errors import TorchsmithError
 
 _CODE_SIGNATURE = 0x1D
@@ -20,10 +20,7 @@ def relink(path: Path, folders: Sequence[str], renamed: Mapping[str, str]) -> No
     with mapped(path) as data:
         parts = {file.start: file for file in (macho.MachO(data, arch) for arch in ("aarch64", "x86_64"))}
         writes = [write for file in parts.values() for write in _writes(file, folders, renamed, path.name)]
-    with path.open("r+b") as stream:
-        for at, content in writes:
-            stream.seek(at)
-            stream.write(content)
+    overwrite(path, writes)
 
 
 def _with_text(kind: int, fields: bytes, text: str) -> bytes:
