@@ -2,7 +2,7 @@
 """Works in a fresh clone with nothing but Python 3.11 or newer: it sets up .venv by itself.
 
 python3 dev.py run examples/train.cpp    any torchsmith command but `test`
-python3 dev.py test [PYTEST ARG...]      the checks and all tests
+python3 dev.py test [PYTEST ARG...]      the checks and the tests; `-m long` runs the few longest instead
 python3 dev.py quick                     the checks and the tests that need no SDK
 python3 dev.py benchmark [ARG...]        see docs/benchmark.md
 """
@@ -17,6 +17,8 @@ ROOT = Path(__file__).resolve().parent
 VENV = ROOT / ".venv"
 SCRIPTS = VENV / ("Scripts" if os.name == "nt" else "bin")
 CHECKS = (["ruff", "check", "."], ["ruff", "format", "--check", "."], ["mypy"], ["lint-imports"])
+# On two cores, a third process works while another waits for a download.
+USUAL_TESTS = ["-m", "not long", "--numprocesses=3", "--dist=worksteal"]
 
 
 def set_up(requirement: str) -> None:
@@ -46,7 +48,7 @@ def main(arguments: list[str]) -> int:
     set_up(".[dev]")
     if task == "benchmark":
         return subprocess.call([SCRIPTS / "python", "-m", "benchmarks", *rest], cwd=ROOT)
-    tests = ["pytest", "tests/unit" if task == "quick" else "--numprocesses=2", *rest]
+    tests = ["pytest", *(["tests/unit"] if task == "quick" else USUAL_TESTS), *rest]
     for tool, *words in (*CHECKS, tests):
         if status := subprocess.call([SCRIPTS / tool, *words], cwd=ROOT):
             return status

@@ -123,6 +123,7 @@ def errors_in(shell, *paths, **how):
     return [one for one in findings if one["severity"] == "error"]
 
 
+@pytest.mark.long
 def test_the_systems_programs_are_sound(shell):
     assert errors_in(shell, *filter(os.path.isfile, Path("/usr/bin").iterdir())) == []
 

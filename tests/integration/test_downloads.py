@@ -119,6 +119,7 @@ def test_zips_of_each_kind(cold, server, spec, target, name, facts):
     assert (shown["debug"], shown["cxx11_abi"] is False) == ("debug" in facts, "cxx11" in facts)
 
 
+@pytest.mark.long
 def test_a_zip_cut_from_the_real_wheel_builds_a_program(cold, server, folder, cpu_sdk):
     path = server.folder / "libtorch.zip"
     with zipfile.ZipFile(path, "w") as archive:

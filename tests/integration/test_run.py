@@ -177,6 +177,7 @@ def test_a_machine_with_no_compiler_is_told_before_any_download(cold, folder):
     assert not Path(cold.environment["TORCHSMITH_HOME"], "sdks").exists()
 
 
+@pytest.mark.long
 def test_it_installs_from_a_wheel_made_from_git_and_works_outside_the_checkout(shell, folder, tmp_path):
     need("git")
     clone = shutil.copytree(REPOSITORY, tmp_path / "clone", ignore=shutil.ignore_patterns(".*", "__pycache__"))

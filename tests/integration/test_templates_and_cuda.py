@@ -14,6 +14,7 @@ def activated(shell, environment):
     return {"VIRTUAL_ENV": environment, "PATH": f"{environment / 'bin'}{os.pathsep}{shell.environment['PATH']}"}
 
 
+@pytest.mark.long
 def test_train_builds_with_torchsmith_and_with_plain_cmake(shell, folder, cpu_sdk):
     need("make")
     shell.torchsmith("new", "net")
@@ -26,6 +27,7 @@ def test_train_builds_with_torchsmith_and_with_plain_cmake(shell, folder, cpu_sd
     shell(build_tool("ctest"), "--test-dir", "plain", "--no-tests=error")
 
 
+@pytest.mark.long
 def test_infer_loads_torchscript_and_an_aotinductor_package(shell, folder, python_with_torch, tmp_path):
     shell.torchsmith("new", "serve", "--template", "infer")
     assert "100% tests passed" in shell.torchsmith("test", "serve").stdout

@@ -45,7 +45,9 @@ def made(once, shared, python_with_torch, cpu_sdk):
         compiler = ("torchsmith-c++", "-fPIC")
         variables = {"cwd": folder, "env": {"LIBTORCH": cpu_sdk}}
         shared(*compiler, "-c", "load.cpp", **variables)
-        shared(*compiler, "-shared", "shapes.cpp", "-o", "libshapes.so", **variables)
+        # Linking in the same command adds -pthread, which needs compiled headers of its own.
+        shared(*compiler, "-c", "shapes.cpp", **variables)
+        shared(*compiler, "-shared", "shapes.o", "-o", "libshapes.so", **variables)
         shared("g++", "load.o", "-o", "load", *links(cpu_sdk), cwd=folder)
 
     return once("models", fill)

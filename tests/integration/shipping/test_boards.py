@@ -39,6 +39,7 @@ def newest_glibc(shell, program):
     return max(map(int, re.findall(r"GLIBC_2\.(\d+)", shell("readelf", "--version-info", program).stdout)))
 
 
+@pytest.mark.long
 def test_a_network_trains_on_a_cortex_a53_and_its_bundle_runs_on_glibc_2_28(cross_shell, folder, old_system):
     options = (*ZYNQMP, "--sdk", "2.9.1")
     result = cross_shell.torchsmith("run", TRAIN, *options, "--release", "-v")
@@ -56,6 +57,15 @@ def test_a_network_trains_on_a_cortex_a53_and_its_bundle_runs_on_glibc_2_28(cros
     assert run_bare(*qemu, moved / "train") == "correct 64 of 64\n"
     assert_sound(cross_shell, moved / "train", *ZYNQMP)
     shutil.rmtree(moved)
+
+
+def test_a_cross_build_takes_the_fast_path_and_its_bundle_runs(cross_shell, folder, old_system):
+    write_tree(folder, {"main.cpp": "#include <ATen/core/Tensor.h>\nint main() { return at::Tensor().defined() + 4; }"})
+    messages = cross_shell.torchsmith("bundle", "main.cpp", *ZYNQMP, "-o", "dist", "-v").stderr
+    assert "-fmodule-file=" in messages
+    assert "plain path" not in messages
+    run_bare(shutil.which("qemu-aarch64"), "-L", old_system, "-cpu", "cortex-a53", folder / "dist/main", status=4)
+    shutil.rmtree(folder / "dist")
 
 
 @pytest.mark.parametrize("options", [[], ["--no-accelerate"], ["--compiler", LLVM / "clang++"]], ids=str)

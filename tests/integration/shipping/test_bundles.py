@@ -27,6 +27,7 @@ def _with_parts(shell, conda_mirror, folder):
     shutil.rmtree(folder)
 
 
+@pytest.mark.long
 def test_a_training_program_runs_after_a_move_on_nothing_but_the_system(shell, folder):
     result = shell.torchsmith("bundle", REPOSITORY / "examples/train.cpp", "-o", "dist", "--verify")
     assert "correct 64 of 64" in result.stderr
@@ -76,6 +77,7 @@ int main(int, char** words) { return threads() < 1 || std::ifstream(words[1]).ge
     run_bare(folder / "dist/demo", folder / "dist/models/é 1.pt")
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(("sdk", "companion"), [("conda_sdk", "libmkl_def"), ("debian_sdk", "")])
 def test_an_sdk_that_is_spread_over_many_packages(shell, folder, request, sdk, companion):
     # Debian's release is too old for the C interface.
@@ -92,6 +94,7 @@ def test_an_sdk_that_is_spread_over_many_packages(shell, folder, request, sdk, c
     assert len(names_in(manifest, "licence")) > 3
 
 
+@pytest.mark.long
 def test_a_cuda_bundle_holds_what_is_opened_by_name(shell, folder, cuda_sdk):
     main = """\
 namespace torch::cuda { bool is_available(); }

@@ -7,6 +7,7 @@ import re
 import shutil
 from pathlib import Path
 
+import pytest
 from support.commands import need
 from support.miniature import write_tree
 from support.windows import LLVM
@@ -37,6 +38,7 @@ int main(int, char**) {
 """
 
 
+@pytest.mark.long
 def test_autograd_runs_from_a_module_of_clang_cl(cross, wine, folder):
     need(LIBCXX / "vector", C_HEADERS / "stdio.h")
     # Without its inline namespace, std::optional and the like get the names that Microsoft's have.
