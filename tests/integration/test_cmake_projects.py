@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 from support.commands import need, snapshot
 from support.miniature import write_tree
+from support.programs import sum_of_ones
 
 from torchsmith.toolchain.bundled import build_tool
 
@@ -22,8 +23,6 @@ add_executable(example main.cpp)
 target_link_libraries(example "${TORCH_LIBRARIES}")
 """
 MAIN = "#include <torch/torch.h>\nint main() { std::cout << torch::ones({4}).sum().item<int>(); }\n"
-# The stock package's flags need compiled headers of their own, and the smallest umbrella is the quickest.
-NARROW = "#include <ATen/core/Tensor.h>\nint main() { return at::Tensor().defined() + 4; }"
 KEYRING = "/usr/share/keyrings/debian-archive-keyring.gpg"
 
 
@@ -91,10 +90,10 @@ def test_the_package_checks_the_version_and_the_stock_one_can_be_had(shell, fold
     assert "kineto" not in shell.torchsmith("build").stderr
     project(folder, "find_package(Torch 2.99 REQUIRED)\n")
     assert '"2.99"' in shell.torchsmith("build", status=1).stderr
-    project(folder, "set_property(TARGET example PROPERTY CXX_STANDARD 20)\n", NARROW)
-    result = shell.torchsmith("run", "--stock-package", "-v", status=4)
+    project(folder, "set_property(TARGET example PROPERTY CXX_STANDARD 20)\n", sum_of_ones(4))
+    result = shell.torchsmith("run", "--stock-package", "-v")
     assert "kineto" in result.stderr
-    assert fast_compiles(result) == 1
+    assert (result.stdout, fast_compiles(result)) == ("4", 1)
 
 
 def test_a_project_with_its_own_launcher_and_precompiled_header_keeps_the_fast_path(shell, folder, tmp_path):
@@ -181,11 +180,11 @@ def test_filter_picks_googletest_cases_however_they_are_registered(shell, folder
 
 def test_the_wrapper_serves_as_the_launcher_of_the_users_own_cmake(shell, folder, cpu_sdk):
     need("make")
-    write_tree(folder, {"CMakeLists.txt": TUTORIAL.replace("STANDARD 14", "STANDARD 20"), "main.cpp": NARROW})
+    write_tree(folder, {"CMakeLists.txt": TUTORIAL.replace("STANDARD 14", "STANDARD 20"), "main.cpp": sum_of_ones(4)})
     options = ("-DCMAKE_POLICY_VERSION_MINIMUM=3.5", "-DCMAKE_CXX_COMPILER_LAUNCHER=torchsmith-c++")
     shell(build_tool("cmake"), "-Bbuild", f"-DCMAKE_PREFIX_PATH={cpu_sdk}", *options)
     assert fast_compiles(shell(build_tool("cmake"), "--build", "build", env={"TORCHSMITH_VERBOSE": 1})) == 1
-    shell(folder / "build/example", status=4)
+    assert shell(folder / "build/example").stdout == "4"
 
 
 @pytest.fixture(scope="session")

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 from support.commands import need
 from support.miniature import write_tree
+from support.programs import sum_of_ones
 
 from torchsmith.toolchain.bundled import build_tool
 
@@ -14,14 +15,6 @@ MAIN = (
     '#include <torch/torch.h>\n#include "size.h"\nint main() { std::cout << torch::ones({kSize}).sum().item<int>(); }\n'
 )
 FILES = {"main.cpp": MAIN, "size.h": "constexpr int kSize = 4;\n"}
-# For tests whose flags or SDK path need compiled headers of their own: the smallest umbrella is the quickest.
-NARROW = """\
-#include <ATen/core/Tensor.h>
-#include <ATen/ops/ones.h>
-#include <iostream>
-#include "size.h"
-int main() { std::cout << at::ones({kSize}).sum().item<int>(); }
-"""
 SMALL = '#include <c10/core/Device.h>\nint main() { return c10::Device("cuda:3").index(); }\n'
 MAKEFILE = """\
 app: main.o
@@ -68,7 +61,7 @@ def test_a_makefile_with_a_libtorch_of_its_own_keeps_it(cold, folder, cpu_sdk):
 
 
 def test_the_wrapper_compiles_and_links_in_one_command_and_answers_queries(shell, folder):
-    write_tree(folder, {**FILES, "main.cpp": NARROW})
+    write_tree(folder, {"main.cpp": sum_of_ones(4)})
     assert is_fast(shell("torchsmith-c++", "main.cpp", "-o", "app", env=VERBOSE))
     assert shell("./app").stdout == "4"
     assert shell("torchsmith-c++", "--version").stdout == shell("c++", "--version").stdout
@@ -81,7 +74,7 @@ def test_a_meson_project(shell, folder, cpu_sdk, tmp_path):
     build = (
         "project('app', 'cpp')\nexecutable('app', 'main.cpp', dependencies: dependency('torch', version: '>=2.1'))\n"
     )
-    write_tree(folder, {**FILES, "main.cpp": NARROW, "meson.build": build})
+    write_tree(folder, {"main.cpp": sum_of_ones(4), "meson.build": build})
     shell.torchsmith("flags", "--format", "pkg-config", "--sdk", odd_sdk, "-o", "pc/torch.pc")
     shell(
         "meson", "setup", "build", "--buildtype=plain", env={"CXX": "torchsmith-c++", "PKG_CONFIG_PATH": folder / "pc"}
@@ -99,9 +92,9 @@ def test_a_meson_project(shell, folder, cpu_sdk, tmp_path):
 @pytest.mark.parametrize("is_unchanged", [True, False])
 def test_a_qmake_project(shell, folder, odd_sdk, is_unchanged):
     need("qmake6", "make")
-    main = "#include <QString>\n#undef slots\n" + NARROW.replace("kSize", 'QString("four").size()')
+    main = "#include <QString>\n#undef slots\n" + sum_of_ones('QString("four").size()')
     project = "QT = core\nCONFIG += console\nSOURCES = main.cpp\n" + ("" if is_unchanged else "include(torch.pri)\n")
-    write_tree(folder, {**FILES, "main.cpp": main, "app.pro": project})
+    write_tree(folder, {"main.cpp": main, "app.pro": project})
     shell.torchsmith("flags", "--format", "qmake", "--sdk", odd_sdk, "-o", "torch.pri")
     more = ("QMAKE_LINK=torchsmith-c++", "CONFIG+=c++2a") if is_unchanged else ()
     shell("qmake6", "QMAKE_CXX=torchsmith-c++", "QMAKE_CXXFLAGS_RELEASE=", *more, "app.pro")

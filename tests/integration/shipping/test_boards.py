@@ -9,6 +9,7 @@ from support.bundles import SQUARE, SQUARED, bytes_in, manifest_of, names_in, ru
 from support.commands import REPOSITORY
 from support.faults import THREADS, assert_sound, checked, cmake_lists
 from support.miniature import write_tree
+from support.programs import sum_of_ones
 from support.windows import LLVM
 
 from torchsmith.toolchain.bundled import build_tool
@@ -60,11 +61,11 @@ def test_a_network_trains_on_a_cortex_a53_and_its_bundle_runs_on_glibc_2_28(cros
 
 
 def test_a_cross_build_takes_the_fast_path_and_its_bundle_runs(cross_shell, folder, old_system):
-    write_tree(folder, {"main.cpp": "#include <ATen/core/Tensor.h>\nint main() { return at::Tensor().defined() + 4; }"})
+    write_tree(folder, {"main.cpp": sum_of_ones(4)})
     messages = cross_shell.torchsmith("bundle", "main.cpp", *ZYNQMP, "-o", "dist", "-v").stderr
     assert "-fmodule-file=" in messages
     assert "plain path" not in messages
-    run_bare(shutil.which("qemu-aarch64"), "-L", old_system, "-cpu", "cortex-a53", folder / "dist/main", status=4)
+    assert run_bare(shutil.which("qemu-aarch64"), "-L", old_system, "-cpu", "cortex-a53", folder / "dist/main") == "4"
     shutil.rmtree(folder / "dist")
 
 
