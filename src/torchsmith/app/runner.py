@@ -16,8 +16,8 @@ from torchsmith.toolchain.bundled import build_tool
 KEPT_OUTPUT_BYTES = 32 << 20
 """Of a failed tool, for its explanation."""
 _STATUS = "torchsmith-status"
-_STATUS_LINE = re.compile(rf"{_STATUS} (\d+) (\d+) (.*)".encode())
-_FAILED_LINE = re.compile(rb"(?:\x1b\[\d+m)?FAILED: ")
+STATUS_LINE = re.compile(rf"{_STATUS} (\d+) (\d+) (.*)".encode())
+FAILED_LINE = re.compile(rb"(?:\x1b\[\d+m)?FAILED: ")
 _CHATTER = (b"ninja: Entering", b"ninja: no work", b"ninja: build stopped", b"loading initial cache", b"-- ")
 
 
@@ -45,7 +45,7 @@ def run_tool(command: Command, label: str, failure: BuildFailedError, reporter: 
         utf8_console(),
         reporter.shared_with_children() as shared,
         reporter.step(label) as advance,
-        started(Command(command.argv, {**command.environment, **shared})) as tool,
+        started(Command(command.argv, {**command.environment, **shared}, command.folder)) as tool,
     ):
         lines: Iterable[bytes] = tool.stdout or ()
         follows_failure = False
@@ -53,8 +53,8 @@ def run_tool(command: Command, label: str, failure: BuildFailedError, reporter: 
             output += line if len(output) < KEPT_OUTPUT_BYTES else b""
             # After FAILED, Ninja repeats the whole command.
             is_chatter = follows_failure or line.startswith(_CHATTER)
-            follows_failure = bool(_FAILED_LINE.match(line))
-            if status := _STATUS_LINE.match(line):
+            follows_failure = bool(FAILED_LINE.match(line))
+            if status := STATUS_LINE.match(line):
                 advance(int(status[1]), int(status[2]))
                 reporter.detail(status[3].decode(errors="replace").strip())
             elif is_chatter or follows_failure:

@@ -39,6 +39,10 @@ class Console(Reporter):
         if self.verbose:
             self._say(f"  {message}")
 
+    def milestone(self, message: str) -> None:
+        if not self.is_terminal:
+            self.note(message)
+
     def _say(self, line: str) -> None:
         # UTF-8 whatever the code page: Python's console takes it, and the tools whose output is relayed write it.
         self.relay(f"{line}\n".encode(errors="backslashreplace"))

@@ -115,19 +115,28 @@ def check(files: tuple[Path, ...], tree: bool, as_json: bool, **given: Any) -> i
 @click.command(epilog="Example: torchsmith doctor --report")
 @click.argument("folder", type=options.PATH, default=".", metavar="[DIR]")
 @click.option("--report", is_flag=True, help="Print text for a bug report, with the home folder and secrets masked.")
+@click.option("--profile", metavar="NAME", help="In a PyTorch checkout: the source build to check for.")
 @options.together(
     options.sdk, options.device, options.target, options.compiler, options.offline, options.as_json, options.verbose
 )
-def doctor(folder: Path, report: bool, as_json: bool, **given: Any) -> int:
+def doctor(folder: Path, report: bool, profile: str | None, as_json: bool, **given: Any) -> int:
     """Say whether this machine is ready, and how to mend it."""
     from torchsmith.cli.findings import findings_text, sections_text, status_of
-    from torchsmith.diagnose.doctor.checks import Doctor
+    from torchsmith.diagnose.doctor.checks import Doctor, run_alone
     from torchsmith.diagnose.doctor.report import masked, masked_values
+    from torchsmith.source.checkout import checkout_around
+    from torchsmith.source.tree import Choices, Request
 
     if not folder.is_dir():
         raise TorchsmithError(f"{folder} is no folder", "Name a project's folder. For a file, use `torchsmith check`.")
     console = options.console_of(given)
-    sections = Doctor(folder, options.sdk_request(given), given["compiler"]).examine()
+    examiner = Doctor(folder, options.sdk_request(given), given["compiler"])
+    sections = examiner.examine()
+    if checkout_around(folder):
+        from torchsmith.source.readiness import Readiness
+
+        request = Request(folder, profile, choices=Choices(compiler=given["compiler"]))
+        sections.append(run_alone("Checkout", Readiness(request, examiner.toolchain).examine))
     findings = sorted(
         (one for section in sections for one in section.findings),
         key=lambda one: ("error", "warning", "note").index(one.severity),

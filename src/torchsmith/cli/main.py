@@ -2,7 +2,7 @@
 
 import click
 
-from torchsmith.cli import building, bundling, diagnosing, exporting, ides, sdks
+from torchsmith.cli import building, bundling, diagnosing, exporting, ides, sdks, source
 from torchsmith.cli.console import Console, run_to_exit
 from torchsmith.system.errors import WouldInstall
 
@@ -18,6 +18,7 @@ from torchsmith.system.errors import WouldInstall
         sdks.sdk,
         exporting.flags,
         ides.ide,
+        source.source,
         diagnosing.doctor,
         diagnosing.explain,
         diagnosing.check,

@@ -15,6 +15,7 @@ from torchsmith.app.cmake.project import cmake_inputs, with_cuda_if_used
 from torchsmith.app.cmake.source_tree import sdk_named_by
 from torchsmith.app.setup import BuildOptions, set_up
 from torchsmith.export.quoting import cmake_value
+from torchsmith.source.checkout import is_pytorch_checkout as is_pytorch_checkout
 from torchsmith.system.errors import TorchsmithError
 from torchsmith.system.files import absolute
 from torchsmith.system.process import capture
@@ -50,10 +51,6 @@ class Workspace(msgspec.Struct, frozen=True):
     python: Path | None = None
     destination: str = ""
     """The board or system that a cross build is for."""
-
-
-def is_pytorch_checkout(folder: Path) -> bool:
-    return all((folder / name).exists() for name in ("aten/src/ATen", "c10", "torch/csrc", "CMakeLists.txt"))
 
 
 def project_workspace(

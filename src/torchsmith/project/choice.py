@@ -131,7 +131,7 @@ def check_is_published(reference: Reference, request: SdkRequest) -> None:
     if isinstance(reference, SdkSpec) and request.target and request.target.arch == "armv7":
         raise TorchsmithError(
             f"{request.board_name} is a 32-bit board, and no libtorch is published for 32 bits",
-            "Build libtorch from source for it, as docs/boards.md describes, and name its folder with --sdk.",
+            "Build one in a PyTorch checkout with `torchsmith source install --target BOARD`, and name it with --sdk.",
         )
 
 

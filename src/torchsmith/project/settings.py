@@ -6,6 +6,7 @@ from typing import Annotated, Any, TypeVar
 
 import msgspec
 
+from torchsmith.project.profiles import Profile
 from torchsmith.system.errors import TorchsmithError, suggest
 from torchsmith.system.files import absolute, read_text, typed_path
 from torchsmith.system.target import parse_target
@@ -36,6 +37,8 @@ class Settings(TargetSettings, frozen=True, rename="kebab"):
     cmake: CMakeSettings = CMakeSettings()
     targets: dict[str, TargetSettings] = {}
     boards: dict[str, Board] = {}
+    profile: _Text | None = None
+    profiles: dict[str, Profile] = {}
 
     def for_target(self, name: str) -> TargetSettings:
         own = self.targets.get(name, TargetSettings())
@@ -44,7 +47,7 @@ class Settings(TargetSettings, frozen=True, rename="kebab"):
         return TargetSettings(own.sdk or self.sdk, device, own.compiler or self.compiler)
 
 
-_Section = TypeVar("_Section", bound=TargetSettings | Board)
+_Section = TypeVar("_Section", bound=TargetSettings | Board | Profile)
 
 
 class Project(msgspec.Struct, frozen=True):
@@ -88,6 +91,7 @@ def _with_paths_from(folder: Path, settings: Settings) -> Settings:
         placed(settings),
         targets={name: placed(own) for name, own in settings.targets.items()},
         boards={name: placed(own) for name, own in settings.boards.items()},
+        profiles={name: placed(own) for name, own in settings.profiles.items()},
     )
 
 

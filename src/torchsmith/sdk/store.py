@@ -31,6 +31,7 @@ class Receipt(msgspec.Struct, frozen=True):
     """NVIDIA's wheels that were unpacked beside it."""
     from_index: bool = False
     """Whether it was got by its version, so that another machine can get it too."""
+    from_source: bool = False
 
 
 class Expected(msgspec.Struct, frozen=True):
@@ -76,7 +77,8 @@ def find_by_spec(spec: SdkSpec, target: Target, *, from_index: bool = False) -> 
     if spec.version in CHANNELS:
         name = read_if_present(_channel_file(spec, target))
         matches = [one for one in matches if one.folder.name == name]
-    return matches[0] if matches else None
+    # A build of the user's own may be unoptimised, so it does not displace a published one.
+    return min(matches, key=lambda one: one.receipt.from_source, default=None)
 
 
 def find_by_hash(sha256: str) -> StoredSdk | None:

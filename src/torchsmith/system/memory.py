@@ -1,10 +1,22 @@
-"""How much memory a build may use here."""
+"""How much memory and processor time a build may use here."""
 
 import os
 import re
 import sys
 from contextlib import suppress
 from pathlib import Path
+
+BYTES_FOR_A_JOB = 2 << 30
+OUT_OF_MEMORY_SIGNS = (
+    "Killed signal terminated program",
+    "internal compiler error: Killed",
+    "unable to execute command: Killed",
+    r"ld terminated with signal 9",
+    r"cc1plus: out of memory|virtual memory exhausted|LLVM ERROR: out of memory",
+    r"\bC1060\b",
+    r"\*\*\* .*\.(?:o|obj|so)\] (?:Error 137|Killed)$|FAILED: \[code=137\] \S+\.(?:o|obj|so)\b",
+)
+"""Patterns for the output of a build."""
 
 _CGROUPS = Path("/sys/fs/cgroup")
 
@@ -24,18 +36,47 @@ def _number_in(path: Path, pattern: str) -> int | None:
     return None
 
 
+def _total_and_free_on_windows() -> tuple[int, int]:
+    import ctypes
+
+    # MEMORYSTATUSEX: its own size and the load in the first word, then the total and what is free.
+    status = (ctypes.c_uint64 * 8)(64)
+    if sys.platform == "win32":
+        ctypes.windll.kernel32.GlobalMemoryStatusEx(status)
+    return int(status[1]), int(status[2])
+
+
 def usable_memory() -> int:
     """In bytes: the machine's, or a container's share of it."""
     if sys.platform == "win32":
-        import ctypes
-
-        # MEMORYSTATUSEX: its own size and the load in the first word, then the total.
-        status = (ctypes.c_uint64 * 8)(64)
-        ctypes.windll.kernel32.GlobalMemoryStatusEx(status)
-        return int(status[1])
+        return _total_and_free_on_windows()[0]
     files = [*(group / "memory.max" for group in _own_groups()), _CGROUPS / "memory" / "memory.limit_in_bytes"]
     limits = filter(None, (_number_in(path, r"^(\d+)$") for path in files))
     return min([os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), *limits])
+
+
+def free_memory() -> int:
+    """What other programs have left of `usable_memory`. Cached files count as free."""
+    if sys.platform == "win32":
+        return _total_and_free_on_windows()[1]
+    amounts = [usable_memory()]
+    if kilobytes := _number_in(Path("/proc/meminfo"), r"^MemAvailable: *(\d+)"):
+        amounts.append(kilobytes << 10)
+    limits = [*(group / "memory.max" for group in _own_groups()), _CGROUPS / "memory" / "memory.limit_in_bytes"]
+    for path in limits:
+        if limit := _number_in(path, r"^(\d+)$"):
+            amounts.append(limit - (_number_in(path.with_name("memory.stat"), r"^(?:anon|total_rss) (\d+)") or 0))
+    return max(0, min(amounts))
+
+
+def processor_quota() -> int | None:
+    """In cores. `docker run --cpus` sets one, and leaves every core in sight."""
+    pairs = [
+        (_number_in(group / "cpu.max", r"^(\d+) "), _number_in(group / "cpu.max", r" (\d+)$"))
+        for group in _own_groups()
+    ]
+    quota, period = (_number_in(_CGROUPS / "cpu" / f"cpu.cfs_{name}_us", r"^(\d+)$") for name in ("quota", "period"))
+    return min((-(-time // span) for time, span in [*pairs, (quota, period)] if time and span), default=None)
 
 
 def out_of_memory_kills() -> int:

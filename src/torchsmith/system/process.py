@@ -18,6 +18,8 @@ class Command(msgspec.Struct, frozen=True):
     argv: tuple[str, ...]
     environment: dict[str, str] = {}
     """Added to the user's own."""
+    folder: Path | None = None
+    """Where it runs, if not in the current folder."""
 
     def __str__(self) -> str:
         return join_words(self.argv)
@@ -71,6 +73,7 @@ def started(command: Command) -> Iterator["subprocess.Popen[bytes]"]:
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         env={**os.environ, **command.environment},
+        cwd=command.folder,
     ) as child:
         try:
             yield child
@@ -82,7 +85,7 @@ def started(command: Command) -> Iterator["subprocess.Popen[bytes]"]:
 
 def call(command: Command) -> int:
     """Runs a command on the user's own terminal, and returns its status as a shell would."""
-    return _as_exit_status(subprocess.call(command.argv, env={**os.environ, **command.environment}))
+    return _as_exit_status(subprocess.call(command.argv, env={**os.environ, **command.environment}, cwd=command.folder))
 
 
 def watch(command: Command, log: IO[bytes], stdout: IO[bytes] | None, stderr: IO[bytes]) -> int:
@@ -108,7 +111,9 @@ def watch(command: Command, log: IO[bytes], stdout: IO[bytes] | None, stderr: IO
                 shutil.copyfileobj(own, log)
 
     writing, environment = threading.Lock(), {**os.environ, **command.environment}
-    child = subprocess.Popen(command.argv, stdout=stdout and subprocess.PIPE, stderr=subprocess.PIPE, env=environment)
+    child = subprocess.Popen(
+        command.argv, stdout=stdout and subprocess.PIPE, stderr=subprocess.PIPE, env=environment, cwd=command.folder
+    )
     with child, ThreadPoolExecutor() as threads:
         try:
             list(threads.map(relay, filter(None, [child.stdout, child.stderr]), filter(None, [stdout, stderr])))

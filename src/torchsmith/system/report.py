@@ -18,6 +18,9 @@ class Reporter:
     def detail(self, message: str) -> None:
         """A reason or a command, shown with -v."""
 
+    def milestone(self, message: str) -> None:
+        """How far a long step has come, for a log that has no progress line."""
+
     def relay(self, output: bytes) -> None:
         """Another tool's output, unchanged."""
 

@@ -66,6 +66,11 @@ def is_cl(argv: Sequence[str]) -> bool:
     return bool(re.fullmatch(r"(?i)(clang-)?cl(-\d+)?", Path(argv[0]).stem)) or "--driver-mode=cl" in argv
 
 
+def c_twin(cxx: str) -> str:
+    path = Path(cxx)
+    return str(path.with_name(path.name.replace("clang++", "clang").replace("g++", "gcc").replace("c++", "cc")))
+
+
 def describe_compiler(argv: Sequence[str], environment: Mapping[str, str] | None = None) -> Compiler:
     """`argv` starts with the compiler's full path. `environment` is what it needs beyond the user's own."""
     if is_cl(argv):

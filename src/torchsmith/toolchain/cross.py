@@ -22,12 +22,15 @@ from torchsmith.system.target import Target, host_target
 from torchsmith.toolchain import yocto
 from torchsmith.toolchain.bundled import bundled_clang, bundled_lld
 from torchsmith.toolchain.choice import Toolchain, first_wish, resolved_command, toolchain_of, words_of
-from torchsmith.toolchain.compiler import Compiler
+from torchsmith.toolchain.compiler import Compiler, c_twin
 from torchsmith.toolchain.parts import Parts, parts_folder
 from torchsmith.toolchain.system import TargetSystem, triple_of
 
 # What PyTorch's own wheels are built for.
 USUAL_GLIBC = (2, 28)
+
+INNER_LAUNCHER = "TORCHSMITH_INNER_LAUNCHER"
+"""Names a program that a script puts before the real compiler. distcc's workers have that one, and not the script."""
 
 _NAMING_A_CPU = ("-mcpu=", "-march=")
 
@@ -92,15 +95,16 @@ def choose_cross_toolchain(
         root = wish.sysroot or parts.sysroot(wish.glibc or USUAL_GLIBC, wish.target.arch)
         floor = min(filter(None, [glibc_of(root, wish.target), wish.glibc])) if wish.sysroot else wish.glibc
         _check_can_be_built_on(root, wish.target)
-        runtime = parts.get("gcc-runtime", wish.target.arch) / "lib"
-        flags = [f"--sysroot={root}", f"-L{runtime}"]
+        # conda-forge has nothing for 32-bit ARM, where the compiler's own runtime is linked.
+        runtimes = () if wish.target.arch == "armv7" else (parts.get("gcc-runtime", wish.target.arch) / "lib",)
+        flags = [f"--sysroot={root}", *(f"-L{folder}" for folder in runtimes)]
         flags += _for_clang(wish.target, parts) if is_clang else _for_gcc(_plain(base, wish.target), root)
         flags += [f"{option}{folder}" for folder in library_folders(root, wish.target) for option in ("-B", "-L")]
-        system = TargetSystem(root, floor or USUAL_GLIBC, wish.cpu_flags, tuple(flags), (runtime,), bool(wish.sysroot))
+        system = TargetSystem(root, floor or USUAL_GLIBC, wish.cpu_flags, tuple(flags), runtimes, bool(wish.sysroot))
     else:
         system = TargetSystem(_root_of(_plain(base, wish.target)), (), wish.cpu_flags)
     cxx, cc = ("clang++", "clang") if is_clang else ("g++", "gcc")
-    c_words = c_words or ([*base, "--driver-mode=gcc"] if is_clang else [_c_twin(base[0]), *base[1:]])
+    c_words = c_words or ([*base, "--driver-mode=gcc"] if is_clang else [c_twin(base[0]), *base[1:]])
     program = _script(f"{triple}-{cxx}", base, flags) if flags or base[1:] else base[0]
     toolchain = toolchain_of([*launcher, program], accelerate=accelerate, is_named=bool(text))
     return msgspec.structs.replace(toolchain, system=system, c_compiler=_script(f"{triple}-{cc}", c_words, flags))
@@ -143,15 +147,12 @@ def _for_clang(target: Target, parts: Parts) -> list[str]:
     ]
 
 
-def _c_twin(cxx: str) -> str:
-    path = Path(cxx)
-    return str(path.with_name(path.name.replace("g++", "gcc").replace("c++", "cc")))
-
-
 def _script(name: str, words: Sequence[str], flags: Sequence[str]) -> str:
     """Outside the cache, since a toolchain file that a user keeps names it."""
     path = parts_folder() / "scripts" / digest(list(words), list(flags), stamp(words[:1])) / name
-    write_if_changed(path, f'#!/bin/sh\nexec {shlex.join(words)} "$@" {shlex.join(flags)}\n', executable=True)
+    launcher = f'${{{INNER_LAUNCHER}:+"${INNER_LAUNCHER}"}}'
+    text = f'#!/bin/sh\nexec {launcher} {shlex.join(words)} "$@" {shlex.join(flags)}\n'
+    write_if_changed(path, text, executable=True)
     return str(path)
 
 

@@ -8,6 +8,7 @@ import msgspec
 from torchsmith.system.errors import TorchsmithError, UsageError, suggest
 
 QUERY = Path(".cmake/api/v1/query/client-torchsmith/codemodel-v2")
+INPUTS_QUERY = QUERY.with_name("cmakeFiles-v1")
 _REPLY = Path(".cmake/api/v1/reply")
 
 
@@ -51,10 +52,13 @@ class _LinkStep(msgspec.Struct, rename="camel"):
     command_fragments: list[_Fragment] = []
 
 
-class _Target(_Named):
+class CMakeTarget(_Named):
     type: str
     artifacts: list[_Artifact] = []
     link: _LinkStep | None = None
+    sources: list[_Artifact] = []
+    """Relative to the top source folder, if they lie below it."""
+    install: msgspec.Raw = msgspec.Raw()
 
 
 class Targets(msgspec.Struct, frozen=True):
@@ -67,12 +71,33 @@ class Targets(msgspec.Struct, frozen=True):
     """The .lib files from outside the project that it links by their full paths."""
 
 
-def read_targets(build_folder: Path) -> Targets:
+class _Inputs(msgspec.Struct):
+    inputs: list[_Artifact]
+
+
+def _answer_to(query: Path, build_folder: Path) -> bytes:
     reply = build_folder / _REPLY
     index = msgspec.json.decode(max(reply.glob("index-*.json")).read_bytes(), type=_Index)
-    link = msgspec.json.decode(index.reply["client-torchsmith"], type=dict[str, _Link])[QUERY.name]
-    model = msgspec.json.decode((reply / link.json_file).read_bytes(), type=_Codemodel).configurations[0]
-    targets = [msgspec.json.decode((reply / one.json_file).read_bytes(), type=_Target) for one in model.targets]
+    link = msgspec.json.decode(index.reply["client-torchsmith"], type=dict[str, _Link])[query.name]
+    return (reply / link.json_file).read_bytes()
+
+
+def _configuration(build_folder: Path) -> _Configuration:
+    return msgspec.json.decode(_answer_to(QUERY, build_folder), type=_Codemodel).configurations[0]
+
+
+def every_target(build_folder: Path) -> list[CMakeTarget]:
+    files = (build_folder / _REPLY / one.json_file for one in _configuration(build_folder).targets)
+    return [msgspec.json.decode(path.read_bytes(), type=CMakeTarget) for path in files]
+
+
+def configure_inputs(build_folder: Path) -> list[str]:
+    """The files whose change makes Ninja run CMake again, spelt as a target's sources are."""
+    return [one.path for one in msgspec.json.decode(_answer_to(INPUTS_QUERY, build_folder), type=_Inputs).inputs]
+
+
+def read_targets(build_folder: Path) -> Targets:
+    model, targets = _configuration(build_folder), every_target(build_folder)
     files = {target.name: build_folder / target.artifacts[0].path for target in targets if target.artifacts}
     fragments = (one for target in targets if target.link for one in target.link.command_fragments)
     linked = dict.fromkeys(Path(one.fragment.strip('"')) for one in fragments if one.role == "libraries")

@@ -48,7 +48,7 @@ def plan_tests(
     if listing.status:
         raise TorchsmithError(f"CTest could not list the tests:\n{listing.messages.strip()}", "Mend what it names.")
     tests = msgspec.json.decode(listing.stdout, type=_Listing).tests
-    unregistered = [] if tests else list(filter(_is_googletest, programs))
+    unregistered = [] if tests else list(filter(is_googletest, programs))
     if not tests and not unregistered:
         raise TorchsmithError("the project has no tests", "Add enable_testing() and add_test() to its CMakeLists.txt.")
     run = (*ctest, "--output-on-failure")
@@ -67,14 +67,14 @@ def plan_tests(
     whole = [number for number, test in enumerate(tests, 1) if matches(test.name, pattern)]
     if "-" in pattern:
         # A program's name passes -*.Slow, but its slow cases must not run.
-        by_case = {argv for argv, program in suites.items() if _is_googletest(program)}
+        by_case = {argv for argv, program in suites.items() if is_googletest(program)}
         whole = [n for n in whole if by_number([n]) not in by_case or pattern in tests[n - 1].name]
     suites = {argv: program for argv, program in suites.items() if argv not in [by_number([n]) for n in whole]}
     commands = [Command(by_number(whole))] if whole else []
     known = [test.name for test in tests]
     suites |= {(*runner, str(path)): path for path in unregistered}
     for argv, program in suites.items():
-        cases = _cases_of(program, runner) if _is_googletest(program) else []
+        cases = _cases_of(program, runner) if is_googletest(program) else []
         known += cases
         if chosen := [case for case in cases if matches(case, pattern)]:
             commands.append(Command(argv, {"GTEST_FILTER": ":".join(chosen)}))
@@ -89,15 +89,14 @@ def run_tests(commands: Sequence[Command]) -> None:
     colours = {"CLICOLOR_FORCE": "1"} if sys.stdout.isatty() and not os.environ.get("NO_COLOR") else {}
     for command in commands:
         with tempfile.TemporaryFile() as log:
-            if watch(
-                Command(command.argv, {**colours, **command.environment}), log, sys.stdout.buffer, sys.stderr.buffer
-            ):
+            coloured = Command(command.argv, {**colours, **command.environment}, command.folder)
+            if watch(coloured, log, sys.stdout.buffer, sys.stderr.buffer):
                 failure.command, failure.output = command.argv, failure.output + log.read(KEPT_OUTPUT_BYTES)
     if failure.command:
         raise failure
 
 
-def _is_googletest(program: Path) -> bool:
+def is_googletest(program: Path) -> bool:
     return file_contains(program, b"MakeAndRegisterTestInfo") or file_contains(program, b"GTEST_SHARD_INDEX")
 
 

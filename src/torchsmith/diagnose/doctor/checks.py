@@ -22,8 +22,7 @@ from torchsmith.diagnose.rules.linking import SDK_DEPS_MISSING, get_companions
 from torchsmith.diagnose.rules.loading import LIB_SHADOWING
 from torchsmith.diagnose.rules.nvidia import TENSORRT_NOT_FOUND
 from torchsmith.diagnose.rules.platforms import UNSUPPORTED_COMPILER, WRONG_PLATFORM_SDK
-from torchsmith.diagnose.rules.source_builds import BYTES_FOR_A_JOB, ENABLE_LONG_PATHS, SRC_OOM, SRC_WIN_LONG_PATHS
-from torchsmith.diagnose.rules.source_setup import empty_submodules, submodules_absent
+from torchsmith.diagnose.rules.source_builds import ENABLE_LONG_PATHS, SRC_OOM, SRC_WIN_LONG_PATHS
 from torchsmith.diagnose.sdks import LOOK_ONLY, TORCH_LIBRARY, titled
 from torchsmith.project.choice import SdkRequest, choose_sdk
 from torchsmith.project.settings import find_project
@@ -36,7 +35,7 @@ from torchsmith.sdk.nvidia import PRODUCTS, find_nvidia
 from torchsmith.sdk.spec import DEFAULT_RELEASE
 from torchsmith.system.errors import TorchsmithError, WouldInstall
 from torchsmith.system.home import home
-from torchsmith.system.memory import usable_memory
+from torchsmith.system.memory import BYTES_FOR_A_JOB, usable_memory
 from torchsmith.system.process import capture, usable_cores
 from torchsmith.system.report import Reporter
 from torchsmith.system.target import host_target
@@ -83,7 +82,7 @@ class Section(msgspec.Struct, frozen=True):
     findings: tuple[Finding, ...]
 
 
-def _problem(kind: Kind, error: TorchsmithError, severity: Severity = "error", fix: str = "") -> Finding:
+def problem(kind: Kind, error: TorchsmithError, severity: Severity = "error", fix: str = "") -> Finding:
     return kind.found(
         error.cause[:1].upper() + error.cause[1:], [], fix or error.next_step, proven=True, severity=severity
     )
@@ -113,7 +112,7 @@ class Doctor:
             "Memory and disk": self._room,
             "Variables": self._variables,
         }
-        return [_run_alone(name, check) for name, check in checks.items()]
+        return [run_alone(name, check) for name, check in checks.items()]
 
     def _system(self) -> Results:
         libc = " ".join(platform.libc_ver()).strip()
@@ -129,8 +128,6 @@ class Doctor:
             yield SRC_WIN_LONG_PATHS.found(
                 summary, ["LongPathsEnabled is off"], ENABLE_LONG_PATHS, proven=True, severity="note"
             )
-        if (self.folder / "aten" / "src").is_dir() and empty_submodules(self.folder):
-            yield submodules_absent(self.folder)
 
     def _sdks(self) -> Results:
         try:
@@ -140,7 +137,7 @@ class Doctor:
         except WouldInstall as plan:
             yield f"in use: none yet, and the first build gets {plan.wanted}"
         except TorchsmithError as error:
-            yield _problem(SETTING_BROKEN, error)
+            yield problem(SETTING_BROKEN, error)
         yield from (
             f"{titled(one.sdk)}, for {one.sdk.target}" for one in discover_sdks(Reporter()) if one.sdk != self.sdk
         )
@@ -179,7 +176,7 @@ class Doctor:
         except TorchsmithError as error:
             is_named = self.named_compiler or os.environ.get("CXX") or self.target != host_target()
             kind = UNSUPPORTED_COMPILER if "MinGW" in error.cause else SETTING_BROKEN if is_named else TOOL_MISSING
-            yield _problem(kind, error, fix="" if is_named or sys.platform == "win32" else install_command("g++"))
+            yield problem(kind, error, fix="" if is_named or sys.platform == "win32" else install_command("g++"))
             return
         used = self.toolchain.compiler
         yield f"in use: {self.toolchain.label}: {used.argv[0]}"
@@ -190,7 +187,7 @@ class Doctor:
             if self.sdk and self.sdk.target == used.target:
                 make_recipe(self.sdk, used)
         except TorchsmithError as error:
-            yield _problem(TOOL_MISSING, error)
+            yield problem(TOOL_MISSING, error)
 
     def _cross_tools(self) -> Results:
         triple = triple_of(self.target)
@@ -204,7 +201,7 @@ class Doctor:
         try:
             yield f"emulator: {emulator_for(self.target, Path(), None)[0]}"
         except TorchsmithError as error:
-            yield _problem(TOOL_MISSING, error, "warning")
+            yield problem(TOOL_MISSING, error, "warning")
 
     @cached_property
     def _other_compilers(self) -> dict[str, str]:
@@ -224,7 +221,7 @@ class Doctor:
             try:
                 yield f"{name} {_version_of(path := build_tool(name))}: {path}"
             except TorchsmithError as error:
-                yield _problem(TOOL_MISSING, error, fix=f"Run {typed(sys.executable, '-m', 'pip', 'install', name)}.")
+                yield problem(TOOL_MISSING, error, fix=f"Run {typed(sys.executable, '-m', 'pip', 'install', name)}.")
         found = {
             name: tool
             for name in ("ccache", "sccache", "mold", "ld.lld", "ld.gold", "ld")
@@ -278,7 +275,7 @@ class Doctor:
                 )
                 yield f"host compiler: {host.label}"
             except TorchsmithError as error:
-                yield _problem(NVCC_HOST_MISMATCH, error, "warning")
+                yield problem(NVCC_HOST_MISMATCH, error, "warning")
 
     def _libraries(self) -> Results:
         for name in ("cudnn", "nccl", "tensorrt"):
@@ -337,7 +334,7 @@ class Doctor:
                 )
 
 
-def _run_alone(name: str, check: Callable[[], Results]) -> Section:
+def run_alone(name: str, check: Callable[[], Results]) -> Section:
     """A check that fails does not stop the others."""
     results: list[str | Finding] = []
     try:

@@ -7,7 +7,7 @@ from torchsmith.diagnose.case import Case
 from torchsmith.diagnose.finding import Finding, Kind
 from torchsmith.diagnose.log.text import line_of
 from torchsmith.diagnose.registry import log_rule
-from torchsmith.system.memory import out_of_memory_kills, usable_memory
+from torchsmith.system.memory import BYTES_FOR_A_JOB, OUT_OF_MEMORY_SIGNS, out_of_memory_kills, usable_memory
 from torchsmith.system.process import usable_cores
 from torchsmith.system.windows import allows_long_paths
 
@@ -47,22 +47,13 @@ ENABLE_LONG_PATHS = (
     r" `reg add HKLM\SYSTEM\CurrentControlSet\Control\FileSystem /v LongPathsEnabled /t REG_DWORD"
     " /d 1 /f`. Also run `git config --global core.longpaths true`."
 )
-BYTES_FOR_A_JOB = 2 << 30
 
 _KILLED = 137
 
 
 @log_rule
 def compiler_ran_out_of_memory(case: Case) -> Finding | None:
-    sign = case.search(
-        "Killed signal terminated program",
-        "internal compiler error: Killed",
-        "unable to execute command: Killed",
-        r"ld terminated with signal 9",
-        r"cc1plus: out of memory|virtual memory exhausted|LLVM ERROR: out of memory",
-        r"\bC1060\b",
-        r"\*\*\* .*\.(?:o|obj|so)\] (?:Error 137|Killed)$|FAILED: \[code=137\] \S+\.(?:o|obj|so)\b",
-    )
+    sign = case.search(*OUT_OF_MEMORY_SIGNS)
     if not sign or not case.is_about_torch:
         return None
     # What this machine has says nothing of a log from another.

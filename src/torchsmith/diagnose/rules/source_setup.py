@@ -27,6 +27,12 @@ SRC_SUBMODULES = Kind(
     cause="Submodules are absent or half checked out. The usual command can then succeed and change nothing.",
     proof="The folders in .gitmodules that are empty.",
 )
+SRC_SYSTEM_LIBRARY = Kind(
+    "src-system-library",
+    sign="A finding of `doctor`",
+    cause="A tree without submodules takes a library from the system, where it is absent or too old.",
+    proof="The headers that the compiler finds, against what the tree uses.",
+)
 SRC_CMAKE4 = Kind(
     "src-cmake4",
     sign="`Compatibility with CMake < 3.5 has been removed`",

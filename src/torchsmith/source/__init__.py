@@ -1,0 +1,1 @@
+"""Builds PyTorch and libtorch from a checkout."""

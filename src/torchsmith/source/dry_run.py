@@ -1,0 +1,27 @@
+"""What `source build` would do."""
+
+from collections.abc import Sequence
+
+from torchsmith.app.runner import BuildPlan
+from torchsmith.source.build import planned
+from torchsmith.source.configure import configure_command, files_of
+from torchsmith.source.drift import find_drift
+from torchsmith.source.ninja import build_command, choose_jobs
+from torchsmith.source.tree import Record, Request
+from torchsmith.system.home import load_record
+from torchsmith.system.report import Reporter
+
+
+def would_build(request: Request, targets: Sequence[str], reporter: Reporter) -> BuildPlan:
+    plan, sharing = planned(request, reporter)
+    tree = plan.tree
+    record = None if request.fresh else load_record(tree.record_file, Record)
+    jobs = choose_jobs(request.jobs, reporter, with_cuda=plan.is_on("USE_CUDA")) + sum(sharing.workers.values())
+    targets = targets or tree.profile.targets or (record.installed_targets if record else ["torch"])
+    ninja = build_command(tree.folder, targets, jobs, {})
+    for tool in plan.host_tools:
+        reporter.note(f"would build {tool.name} for this machine, from {tool.source}")
+    if drift := find_drift(plan, record):
+        reporter.note(f"would configure, since {drift.reason}")
+        return BuildPlan(tree.folder, files_of(plan), (configure_command(plan, drift), ninja))
+    return BuildPlan(tree.folder, {}, (ninja,))

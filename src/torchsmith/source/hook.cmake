@@ -1,0 +1,62 @@
+# Runs right after PyTorch's project(). It adapts the build from outside, so that no file of the checkout is edited.
+include_guard(GLOBAL)
+
+# These headers differ by configuration, and the tree would write them among its sources, where all trees share them.
+function(configure_file input output)
+  file(RELATIVE_PATH name "${Torch_SOURCE_DIR}" "${CMAKE_CURRENT_SOURCE_DIR}")
+  get_filename_component(file "${output}" NAME)
+  if(name STREQUAL "aten/src/ATen" AND file MATCHES "^(CUDA|HIP)?Config\\.h$" AND IS_ABSOLUTE "${output}")
+    file(RELATIVE_PATH header "${Torch_SOURCE_DIR}/aten/src" "${output}")
+    if(header MATCHES "^ATen/")
+      set(output "${Torch_BINARY_DIR}/aten/src/${header}")
+      set_property(GLOBAL APPEND PROPERTY TORCHSMITH_OWN_HEADERS "${header}")
+    endif()
+  endif()
+  _configure_file("${input}" "${output}" ${ARGN})
+endfunction()
+
+# Debian's tree takes it from /usr/include by a fixed path, even in a cross build.
+if("fp16" IN_LIST TORCHSMITH_FROM_SYSTEM)
+  add_library(fp16 INTERFACE IMPORTED GLOBAL)
+endif()
+
+# A tree without its submodules still adds these three folders, which have no USE_SYSTEM option.
+if(TORCHSMITH_FROM_SYSTEM)
+  macro(add_subdirectory folder)
+    if("${folder}" MATCHES "/third_party/googletest$" AND "googletest" IN_LIST TORCHSMITH_FROM_SYSTEM)
+      _add_subdirectory("${TORCHSMITH_GOOGLETEST}" "${Torch_BINARY_DIR}/third_party/googletest")
+    elseif("${folder}" MATCHES "/third_party/fmt$" AND "fmt" IN_LIST TORCHSMITH_FROM_SYSTEM)
+      add_library(fmt-header-only INTERFACE IMPORTED GLOBAL)
+      target_compile_definitions(fmt-header-only INTERFACE FMT_HEADER_ONLY=1)
+      add_library(fmt::fmt-header-only ALIAS fmt-header-only)
+    elseif("${folder}" MATCHES "/third_party/foxi$" AND NOT EXISTS "${folder}/CMakeLists.txt" AND NOT BUILD_CAFFE2)
+      add_library(foxi_loader INTERFACE IMPORTED GLOBAL)
+    else()
+      _add_subdirectory("${folder}" ${ARGN})
+    endif()
+  endmacro()
+endif()
+
+function(_torchsmith_finish)
+  if(TORCHSMITH_COMMON_HEADER)
+    target_precompile_headers(torch_cpu PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:${TORCHSMITH_COMMON_HEADER}>")
+  endif()
+
+  get_property(headers GLOBAL PROPERTY TORCHSMITH_OWN_HEADERS)
+  foreach(header IN LISTS headers)
+    get_filename_component(folder "${header}" DIRECTORY)
+    install(FILES "${Torch_BINARY_DIR}/aten/src/${header}" DESTINATION "include/${folder}")
+  endforeach()
+  foreach(header IN LISTS TORCHSMITH_REGENERATED)
+    get_filename_component(folder "${header}" DIRECTORY)
+    install(FILES "${Torch_BINARY_DIR}/${header}" DESTINATION "include/${folder}")
+  endforeach()
+
+  # The cache does not show an option that a plain set() has overruled.
+  set(chosen "")
+  foreach(name IN LISTS TORCHSMITH_ASKED ITEMS BLAS_INFO)
+    string(APPEND chosen "${name}=${${name}}\n")
+  endforeach()
+  file(WRITE "${Torch_BINARY_DIR}/torchsmith/chosen.txt" "${chosen}")
+endfunction()
+cmake_language(DEFER CALL _torchsmith_finish)
