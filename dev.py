@@ -4,6 +4,7 @@
 python3 dev.py run examples/train.cpp    any torchsmith command but `test`
 python3 dev.py test [PYTEST ARG...]      the checks and the tests; `-m long` runs the few longest instead
 python3 dev.py quick                     the checks and the tests that need no SDK
+python3 dev.py lab [PYTEST ARG...]       the source builds that CI has no time for; run it again to resume
 python3 dev.py benchmark [ARG...]        see docs/benchmark.md
 """
 
@@ -18,7 +19,7 @@ VENV = ROOT / ".venv"
 SCRIPTS = VENV / ("Scripts" if os.name == "nt" else "bin")
 CHECKS = (["ruff", "check", "."], ["ruff", "format", "--check", "."], ["mypy"], ["lint-imports"])
 # On two cores, a third process works while another waits for a download.
-USUAL_TESTS = ["-m", "not long", "--numprocesses=3", "--dist=worksteal"]
+USUAL_TESTS = ["-m", "not long and not lab", "--numprocesses=3", "--dist=worksteal"]
 
 
 def set_up(requirement: str) -> None:
@@ -42,12 +43,15 @@ def set_up(requirement: str) -> None:
 
 def main(arguments: list[str]) -> int:
     task, *rest = arguments or ["--help"]
-    if task not in ("test", "quick", "benchmark"):
+    if task not in ("test", "quick", "lab", "benchmark"):
         set_up(".")
         return subprocess.call([SCRIPTS / "torchsmith", task, *rest])
     set_up(".[dev]")
     if task == "benchmark":
         return subprocess.call([SCRIPTS / "python", "-m", "benchmarks", *rest], cwd=ROOT)
+    if task == "lab":
+        environment = {"TORCHSMITH_TEST_CACHE": str(Path.home() / ".cache" / "torchsmith-lab"), **os.environ}
+        return subprocess.call([SCRIPTS / "pytest", "-m", "lab", "-v", *rest], cwd=ROOT, env=environment)
     tests = ["pytest", *(["tests/unit"] if task == "quick" else USUAL_TESTS), *rest]
     for tool, *words in (*CHECKS, tests):
         if status := subprocess.call([SCRIPTS / tool, *words], cwd=ROOT):

@@ -2,21 +2,14 @@
 
 import pytest
 from support.commands import REPOSITORY
+from support.programs import EXAMPLES
 
 
-@pytest.mark.parametrize(
-    ("name", "printed"),
-    [
-        ("train", "correct 64 of 64"),
-        ("tensors", "slope 3, gradient 6"),
-        ("infer", "sum 6"),
-        ("dataset", "slope 3, offset -1"),
-    ],
-)
+@pytest.mark.parametrize(("name", "printed"), EXAMPLES.items(), ids=EXAMPLES)
 def test_each_example_runs_on_the_fast_path_and_says_one_line(shell, name, printed):
     before = set((REPOSITORY / "examples").iterdir())
     result = shell.torchsmith("run", REPOSITORY / "examples" / f"{name}.cpp")
-    assert result.stdout == f"{printed}\n"
+    assert result.stdout == printed
     (line,) = (line for line in result.stderr.splitlines() if line.startswith("torchsmith:"))
     assert "libtorch 2.13.0+cpu (from the store)" in line
     assert set((REPOSITORY / "examples").iterdir()) == before

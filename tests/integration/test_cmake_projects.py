@@ -1,11 +1,11 @@
 import json
 import re
 import shutil
-import tarfile
 from pathlib import Path
 
 import pytest
 from support.commands import need, snapshot
+from support.debian import unpack_original
 from support.miniature import write_tree
 from support.programs import sum_of_ones
 
@@ -23,7 +23,6 @@ add_executable(example main.cpp)
 target_link_libraries(example "${TORCH_LIBRARIES}")
 """
 MAIN = "#include <torch/torch.h>\nint main() { std::cout << torch::ones({4}).sum().item<int>(); }\n"
-KEYRING = "/usr/share/keyrings/debian-archive-keyring.gpg"
 
 
 def project(folder, more="", main=MAIN, **files):
@@ -189,20 +188,8 @@ def test_the_wrapper_serves_as_the_launcher_of_the_users_own_cmake(shell, folder
 
 @pytest.fixture(scope="session")
 def torchvision(once, shared):
-    """Upstream's tarball, from Debian 13's source package, through an apt of its own."""
-    need("apt-get", KEYRING, "/usr/include/png.h", "/usr/include/jpeglib.h")
-
-    def fill(folder):
-        source = f"deb-src [signed-by={KEYRING}] http://deb.debian.org/debian trixie main"
-        write_tree(folder, {"sources.list": source, "lists/partial/.keep": "", "parts/.keep": ""})
-        places = {"Etc::SourceList": "sources.list", "Etc::SourceParts": "parts", "State::Lists": "lists", "Cache": "."}
-        apt = ("apt-get", *(f"-oDir::{name}={folder / path}" for name, path in places.items()))
-        shared(*apt, "update")
-        shared(*apt, "source", "--download-only", "--tar-only", "pytorch-vision", cwd=folder, status=None)
-        with tarfile.open(next(folder.glob("*.orig.tar.gz"))) as archive:
-            archive.extractall(folder / "tree", filter="data")
-
-    return next((once("torchvision", fill) / "tree").iterdir())
+    need("/usr/include/png.h", "/usr/include/jpeglib.h")
+    return once("torchvision", lambda folder: unpack_original(shared, folder, "pytorch-vision", "trixie")) / "tree"
 
 
 @pytest.mark.long

@@ -42,9 +42,9 @@ class Shell:
             list(map(str, [program, *argv[1:]])), env=environment, encoding="utf-8", errors="replace", **how
         )
 
-    def __call__(self, *argv, status=0, stdin="", may_trace=False, **how):
+    def __call__(self, *argv, status=0, stdin="", may_trace=False, timeout=1200, **how):
         child = self.start(*argv, **how)
-        stdout, stderr = child.communicate(stdin, timeout=1200)
+        stdout, stderr = child.communicate(stdin, timeout=timeout)
         assert status in (None, child.returncode), f"{argv} ended with {child.returncode}:\n{stdout}\n{stderr}"
         assert may_trace or "Traceback (most recent" not in stderr
         return subprocess.CompletedProcess(argv, status, stdout, stderr)

@@ -10,6 +10,7 @@ from torchsmith.cli.console import Console
 from torchsmith.cli.options import PATH
 
 if TYPE_CHECKING:
+    from torchsmith.app.jobs import Built
     from torchsmith.app.runner import BuildPlan
 
 _paths = click.argument("paths", nargs=-1, type=PATH, metavar="[SOURCE... | DIR]")
@@ -35,7 +36,7 @@ def run(paths: tuple[Path, ...], program: str | None, arguments: tuple[str, ...]
     runner = runner_for(built.setup, chosen)
     commands = [Command((*runner, str(path), *arguments)) for path in built.programs.values()]
     if given["dry_run"]:
-        show_plan(built.plan, console)
+        show_plan(built, console)
         console.result("".join(f"{command}\n" for command in commands))
         return 0
     if runner:
@@ -68,7 +69,7 @@ def build(paths: tuple[Path, ...], output: Path | None, program: str | None, as_
             commands=[command.argv for command in built.plan.commands],
         )
     elif given["dry_run"]:
-        show_plan(built.plan, console)
+        show_plan(built, console)
     else:
         if built.is_project:
             console.note(f"the build folder, with compile_commands.json, is {folder}")
@@ -90,7 +91,7 @@ def test(folder: Path, pattern: str | None, output: Path | None, **given: Any) -
     with explaining(console):
         built = jobs.test(folder, options.build_options(given), console, output=output, pattern=pattern)
     if given["dry_run"]:
-        show_plan(built.plan, console)
+        show_plan(built, console)
 
 
 @click.command(epilog="Example: torchsmith clean")
@@ -125,7 +126,11 @@ def new(folder: Path, template: str, sdk: str | None, device: str | None, dry_ru
     console.note(f"made {folder}. Next: {join_words(['torchsmith', 'test', str(folder)])}")
 
 
-def show_plan(plan: "BuildPlan", console: Console) -> None:
+def show_plan(built: "Built", console: Console) -> None:
+    show_steps(built.plan, console)
+
+
+def show_steps(plan: "BuildPlan", console: Console) -> None:
     for path, text in plan.files.items():
         console.result(f"write {path}\n" + "".join(f"  {line}\n" for line in text.splitlines()))
     console.result("".join(f"{command}\n" for command in plan.commands))

@@ -56,7 +56,7 @@ def bundle(paths: tuple[Path, ...], output: Path, arguments: tuple[str, ...], as
     elif bundled.manifest:
         console.result(printable(_table(bundled.manifest) + _needs(bundled.manifest.requires)))
     elif bundled.built:
-        show_plan(bundled.built.plan, console)
+        show_plan(bundled.built, console)
     packed = f" ({_size(output.stat().st_size)})" if output.is_file() else ""
     console.note(f"would write {output}" if given["dry_run"] else f"wrote {output}{packed}")
     return 0

@@ -7,7 +7,7 @@ import click
 import msgspec
 
 from torchsmith.cli import options
-from torchsmith.cli.building import show_plan
+from torchsmith.cli.building import show_steps
 from torchsmith.cli.console import Console
 from torchsmith.cli.options import PATH
 from torchsmith.system.files import absolute
@@ -85,7 +85,7 @@ def _request(given: options.Given) -> "Request":
 def _show_dry_run(request: "Request", targets: tuple[str, ...], console: Console) -> None:
     from torchsmith.source.dry_run import would_build
 
-    show_plan(would_build(request, targets, console), console)
+    show_steps(would_build(request, targets, console), console)
 
 
 @click.group()

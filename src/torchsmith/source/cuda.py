@@ -20,13 +20,13 @@ def find_toolkit() -> NvidiaLibrary:
     for toolkit in find_nvidia("cuda", host_target()):
         if toolkit.nvcc and toolkit.include_dir:
             return toolkit
-    raise TorchsmithError("USE_CUDA is on, and no CUDA toolkit was found", "NvidiaLibrary one, and set CUDA_HOME to it.")
+    raise TorchsmithError("USE_CUDA is on, and no CUDA toolkit was found", "Install one, and set CUDA_HOME to it.")
 
 
 def cuda_variables(checkout: Checkout, toolchain: Toolchain, options: Mapping[str, str]) -> dict[str, str]:
     toolkit = find_toolkit()
     assert toolkit.nvcc and toolkit.include_dir
-    refuse_below_floor(checkout, "cuda", toolkit.version, "NvidiaLibrary a newer toolkit, and set CUDA_HOME to it.")
+    refuse_below_floor(checkout, "cuda", toolkit.version, "Install a newer toolkit, and set CUDA_HOME to it.")
     host = choose_host_compiler(toolchain.compiler, toolkit.include_dir, toolkit.version, is_named=toolchain.is_named)
     # By itself the tree compiles each kernel for every GPU that it knows when it sees none.
     here = ";".join(sorted({"{}.{}".format(*gpu.capability) for gpu in find_gpus()}))

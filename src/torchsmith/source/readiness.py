@@ -101,9 +101,8 @@ class Readiness:
         free = shutil.disk_usage(existing).free >> 30
         if free < needed and not self.tree.record_file.is_file():
             summary = f"The build needs about {needed} GB, and {existing} has {free} GB free"
-            yield DISK_FULL.found(
-                summary, [], "Put the tree on another disk with `-o`.", proven=True, severity="warning"
-            )
+            fix = "Put the tree on another disk with `-o`."
+            yield DISK_FULL.found(summary, [], fix, proven=True, severity="warning")
         if free_memory() < BYTES_FOR_A_JOB:
             summary = f"Some files need {BYTES_FOR_A_JOB >> 30} GB of memory to compile, and less is free"
             yield SRC_OOM.found(summary, [], "End other programs, or add swap.", proven=True, severity="warning")

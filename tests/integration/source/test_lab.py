@@ -1,0 +1,127 @@
+"""`dev.py lab`: source builds that take too long for CI. Each works in the test cache, and goes on where it stopped."""
+
+import os
+import re
+import shutil
+import zipfile
+from pathlib import Path
+
+import pytest
+from support.commands import REPOSITORY, Shell, need
+from support.debian import LIBRARIES, MIRROR, unpack_original
+from support.programs import EXAMPLES
+
+from torchsmith.binary.library import read_binary
+
+pytestmark = pytest.mark.lab
+
+DEVICE_TEST = "c10/test/core/Device_test.cpp"
+TOOLS = (
+    "clang",
+    "g++",
+    "mold",
+    "ccache",
+    "protobuf-compiler",
+    "flatbuffers-compiler-dev",
+    "python3-venv",
+    "python3-dev",
+)
+HOURS = 6 * 3600
+
+
+@pytest.fixture
+def lab(cache):
+    return Shell(cache, TORCHSMITH_HOME=cache / "home", CCACHE_DIR=cache / "ccache")
+
+
+@pytest.fixture
+def original(once, shared):
+    def get(package, suite):
+        return once(f"{package}-{suite}", lambda folder: unpack_original(shared, folder, package, suite)) / "tree"
+
+    return get
+
+
+@pytest.fixture
+def copy(once, pytorch):
+    return lambda name: once(name, lambda folder: shutil.copytree(pytorch, folder, symlinks=True))
+
+
+@pytest.fixture(scope="session")
+def debian_13(once, shared, pytorch):
+    """Runs a command in a root of Debian 13. Debian 12's cpuinfo is too old for torch_cpu."""
+    need("mmdebstrap", "unshare")
+    if os.geteuid():
+        pytest.fail("only root can enter a chroot")
+
+    def inside(root, script):
+        mounts = 'mount -t proc proc "$0/proc" && mount --bind "$1" "$0/lab/torchsmith"'
+        variables = "PATH=/lab/venv/bin:/usr/bin:/usr/sbin LANG=C.UTF-8 TORCHSMITH_HOME=/lab/home"
+        enter = f'{mounts} && exec chroot "$0" env --chdir=/lab --unset=PIP_FIND_LINKS {variables} sh -ec "$2"'
+        return shared("unshare", "--mount", "sh", "-c", enter, root, REPOSITORY, script, timeout=HOURS)
+
+    def fill(root):
+        packages = " ".join([*LIBRARIES, *TOOLS, "ca-certificates"])
+        shared("mmdebstrap", "--variant=apt", f"--include={packages}", "trixie", root, MIRROR)
+        for name in ("etc/ssl/certs/ca-certificates.crt", "etc/resolv.conf", "etc/hosts"):
+            shutil.copyfile(Path("/", name), root / name)
+        shutil.copytree(pytorch, root / "lab/pytorch", symlinks=True)
+        (root / "lab/torchsmith").mkdir()
+        inside(root, "python3 -m venv venv && pip install --quiet --editable ./torchsmith")
+
+    root = once("debian-13", fill)
+    return root, lambda script: inside(root, script)
+
+
+def test_a_whole_libtorch_builds_is_installed_and_runs_the_examples(debian_13):
+    root, inside = debian_13
+    assert "error" not in inside("torchsmith doctor pytorch --compiler clang++").stdout
+    sdk = inside("torchsmith source install -C pytorch --compiler clang++ --pch").stdout.strip()
+    assert sdk.startswith("/lab/home/")
+    assert "2.6.0+cpu" in inside("torchsmith sdk list").stdout
+    for name, expected in EXAMPLES.items():
+        assert inside(f"torchsmith run torchsmith/examples/{name}.cpp --sdk {sdk}").stdout == expected
+    bundled = inside(f"rm -rf dist; torchsmith bundle torchsmith/examples/infer.cpp --sdk {sdk} -o dist; dist/infer")
+    assert bundled.stdout.endswith(EXAMPLES["infer"])
+
+    assert "nothing to build" in inside("torchsmith source install -C pytorch --zip libtorch.zip").stderr
+    with zipfile.ZipFile(root / "lab/libtorch.zip") as archive:
+        assert archive.read("libtorch/build-version") == b"2.6.0+cpu\n"
+        assert "libtorch/share/cmake/Torch/TorchConfig.cmake" in archive.namelist()
+    assert inside("torchsmith run torchsmith/examples/infer.cpp --sdk libtorch.zip").stdout == EXAMPLES["infer"]
+
+
+def test_the_device_test_passes_for_32_bit_arm(lab, copy, debian_for):
+    need("arm-linux-gnueabihf-g++", "qemu-arm")
+    checkout = copy("pytorch-arm32")
+    options = ("-C", checkout, "--target", "zynq7000", "--prefix", debian_for("armhf") / "usr")
+    assert "[  PASSED  ]" in lab.torchsmith("source", "test", DEVICE_TEST, *options).stdout
+    tree = checkout / "build-torchsmith/embedded-zynq7000"
+    assert str(read_binary(tree / "lib/libc10.so").target) == "linux-armv7"
+    manifest = (tree / "build.ninja").read_text()
+    assert all(flag in manifest for flag in ("-latomic", "-mfpu=neon", "-D_GLIBCXX_USE_CXX11_ABI=1"))
+
+
+def test_the_hosts_protoc_and_sleef_tools_serve_a_cross_build(lab, copy, original, debian_for, conda_mirror):
+    need("aarch64-linux-gnu-g++")
+    checkout = copy("pytorch-vendoring")
+    for name, suite in {"protobuf": "bookworm", "sleef": "trixie"}.items():
+        if not (checkout / "third_party" / name).exists():
+            shutil.copytree(original(name, suite), checkout / "third_party" / name, symlinks=True)
+    options = ("-C", checkout, "--target", "zynqmp", "--sysroot", debian_for("arm64"))
+    lab.environment["TORCHSMITH_CONDA_MIRROR"] = conda_mirror.url
+    tree = Path(lab.json("source", "build", "sleef", *options, timeout=HOURS)["build_dir"])
+    tools = checkout / "build-torchsmith/host-tools"
+    assert lab(tools / "protobuf/bin/protoc", "--version").stdout.startswith("libprotoc 3.21")
+    assert str(tools / "protobuf/bin/protoc") in (tree / "CMakeCache.txt").read_text()
+    # Only SLEEF's tools, run here, can have written the header.
+    assert "Sleef_sinf4_u10advsimd" in (tree / "sleef/include/sleef.h").read_text()
+    assert re.search(r"Machine: +AArch64", lab("readelf", "--file-header", tree / "sleef/lib/libsleef.a").stdout)
+
+
+def test_1_13_1_configures(lab, original, pytorch):
+    checkout = original("pytorch", "bookworm")
+    report = lab.json("source", "build", "-C", checkout, "--configure-only", "--set", "USE_LMDB=0")
+    assert report["checkout"]["version"].startswith("1.13")
+    assert "build lib/libtorch_cpu.so" in Path(report["build_dir"], "build.ninja").read_text()
+    assert "no option USE_LMDB" in lab.torchsmith("source", "build", "-C", pytorch, "--set=USE_LMDB=1", status=2).stderr
