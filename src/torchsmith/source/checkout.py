@@ -90,14 +90,17 @@ def read_checkout(root: Path) -> Checkout:
 def _read(root: Path, code: list[Path]) -> Checkout:
     calls = [call for path in code for call in calls_in(read_if_present(path))]
     packaging = read_if_present(root / "pyproject.toml") + read_if_present(root / "setup.py")
-    modules = re.findall(r"^\s*path\s*=\s*(.+?)\s*$", read_if_present(root / ".gitmodules"), re.MULTILINE)
     words = re.findall(r"\w+", " ".join(word for call in calls for word in call.arguments).lower())
     floors = dict(_floors_in(calls))
     if python := re.search(r"""(?:requires-python = ["']>= ?|python_min_version = \()(\d+)[., ]+(\d+)""", packaging):
         floors["python"] = (int(python[1]), int(python[2]))
     return Checkout(
-        root, _version(root), _entry(packaging), options_in(calls), floors, tuple(modules), frozenset(words)
+        root, _version(root), _entry(packaging), options_in(calls), floors, submodules_of(root), frozenset(words)
     )
+
+
+def submodules_of(folder: Path) -> tuple[str, ...]:
+    return tuple(re.findall(r"^\s*path\s*=\s*(.+?)\s*$", read_if_present(folder / ".gitmodules"), re.MULTILINE))
 
 
 def _version(root: Path) -> str:

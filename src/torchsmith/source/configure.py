@@ -1,5 +1,6 @@
 """Runs CMake on a checkout, with what must be made before that."""
 
+import os
 import re
 import shutil
 import tempfile
@@ -33,7 +34,9 @@ def _cmake(source: Path, folder: Path, *more: str) -> tuple[str, ...]:
 
 def configure_command(plan: Plan, drift: Drift) -> Command:
     fresh = ("--fresh", "-C", str(plan.tree.own / "cache.cmake")) if drift.is_fresh else ()
-    return Command(_cmake(plan.tree.checkout.root, plan.tree.folder, *fresh), plan.tool_environment)
+    # CMake's own checks would start an sccache server, which would outlive the command.
+    unlaunched = {name: "" for name in os.environ if re.fullmatch(r"CMAKE_\w+_COMPILER_LAUNCHER", name)}
+    return Command(_cmake(plan.tree.checkout.root, plan.tree.folder, *fresh), plan.tool_environment | unlaunched)
 
 
 def files_of(plan: Plan) -> dict[Path, str]:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import msgspec
 
-from torchsmith.source.checkout import Checkout
+from torchsmith.source.checkout import Checkout, submodules_of
 from torchsmith.source.cmake_code import is_on
 from torchsmith.system.errors import TorchsmithError
 from torchsmith.system.files import read_if_present
@@ -81,7 +81,18 @@ def _is_stripped(checkout: Checkout) -> bool:
 
 
 def unfilled_submodules(checkout: Checkout) -> list[str]:
-    return [] if _is_stripped(checkout) else [path for path in checkout.submodules if not checkout.has_files_in(path)]
+    if _is_stripped(checkout):
+        return []
+    empty, pending = [], list(checkout.submodules)
+    for path in pending:
+        if not checkout.has_files_in(path):
+            empty.append(path)
+        elif checkout.is_git:
+            # An entry without a folder is one that its project forgot to delete.
+            folder = (checkout.root / path).resolve()
+            inner = [name for name in submodules_of(folder) if folder in (folder / name).resolve().parents]
+            pending += [f"{path}/{name}" for name in inner if (folder / name).is_dir()]
+    return empty
 
 
 def how_to_get(libraries: Iterable[Dependency], target: Target) -> str:

@@ -99,7 +99,7 @@ def _add_libraries(plan: Plan, staged: Path) -> tuple[str, ...]:
             (staged / "share" / "licenses" / f"{origin.name}.txt").write_bytes(origin.licence_text)
     for path in folder.glob("*.so*") if plan.target.system == "linux" else ():
         if not path.is_symlink():
-            relink(path, ["$ORIGIN"], may_inherit=True)
+            relink(path, ["$ORIGIN"], may_inherit=False)
     return tuple(sorted(added))
 
 

@@ -50,8 +50,8 @@ class Readiness:
         yield f"PyTorch {checkout.version}, a {checkout.kind}: {checkout.root}"
         yield f"profile {self.tree.profile_name}; its Python package is built by {checkout.entry}"
         yield "needs " + ", ".join(f"{tool} {dotted(floor)}" for tool, floor in sorted(checkout.floors.items()))
-        if unfilled_submodules(checkout):
-            yield submodules_absent(checkout.root)
+        if empty := unfilled_submodules(checkout):
+            yield submodules_absent(checkout.root, known=empty)
         yield from _unless(SETTING_BROKEN, lambda: refuse_odd_paths(self.tree))
         if host_target().system == "windows":
             yield from _unless(

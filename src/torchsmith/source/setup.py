@@ -89,7 +89,7 @@ class Setup:
             if not ask_git(checkout.root, "rev-parse", "--git-dir"):
                 reason = capture(["git", "-C", checkout.root, "status"]).messages.strip()
                 raise TorchsmithError(f"git cannot read {checkout.root}: {reason}", "Mend what it names.")
-            Submodules(checkout.root, self._git, self.reporter).update(checkout.root)
+            Submodules(checkout.root, self._git, self.reporter, dry_run=self.dry_run).update(checkout.root)
         if self.dry_run:
             self.reporter.note(f"would see that {self.python or private_python(checkout)} can generate code")
             return

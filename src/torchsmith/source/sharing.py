@@ -22,7 +22,11 @@ from torchsmith.toolchain.choice import Toolchain
 
 _WORKER = re.compile(r"(?P<host>(?:[\w.-]*@)?(?:\w[\w.-]*|\[[\da-fA-F:]+\])(?::\d{1,5})?)(?:/(?P<slots>[1-9]\d{0,2}))?")
 _SLOTS_OF_A_WORKER = 4
-_SCCACHE_VARIABLES = {"redis": "SCCACHE_REDIS", "http": "SCCACHE_WEBDAV_ENDPOINT", "https": "SCCACHE_WEBDAV_ENDPOINT"}
+# The feature and the variable for each kind of URL.
+_SCCACHE_STORAGE = {
+    "redis": ("Redis", "SCCACHE_REDIS"),
+    **dict.fromkeys(["http", "https"], ("WebDAV", "SCCACHE_WEBDAV_ENDPOINT")),
+}
 
 
 class Sharing(msgspec.Struct, frozen=True):
@@ -73,8 +77,13 @@ def _workers(texts: Sequence[str]) -> dict[str, int]:
 def _check_url(sharing: Sharing) -> None:
     if not sharing.cache_tool:
         raise TorchsmithError("--cache needs ccache or sccache, and PATH has neither", "Run `apt-get install ccache`.")
-    schemes = list(_SCCACHE_VARIABLES)
-    if sharing.tool_name == "ccache":
+    if sharing.tool_name == "sccache":
+        # One that was built without a kind of storage ignores its variable.
+        features = re.findall(r"(\w+): +true", capture([sharing.cache_tool, "--help"]).text)
+        schemes = [scheme for scheme, (feature, _) in _SCCACHE_STORAGE.items() if feature in features]
+        if not schemes:
+            raise TorchsmithError("this sccache was built without Redis and WebDAV", "Use ccache, or another sccache.")
+    else:
         text = version_text(sharing.cache_tool)
         if version_numbers(text) < (4, 7):
             raise TorchsmithError("--cache needs ccache 4.7 or later", "Upgrade ccache, or use sccache.")
@@ -151,13 +160,26 @@ def _sccache_server(sharing: Sharing, reporter: Reporter) -> Iterator[dict[str, 
 
     with socket.create_server(("127.0.0.1", 0)) as probe:
         environment["SCCACHE_SERVER_PORT"] = str(probe.getsockname()[1])
-    storage = {_SCCACHE_VARIABLES[sharing.url.partition(":")[0]]: sharing.url}
-    if capture([sharing.cache_tool, "--start-server"], environment | storage).status:
+    storage = {_SCCACHE_STORAGE[sharing.url.partition(":")[0]][1]: sharing.url}
+    # A server whose Redis is down would go on trying after the build has ended.
+    if _is_dead_redis(sharing.url) or capture([sharing.cache_tool, "--start-server"], environment | storage).status:
         reporter.note("sccache cannot reach the --cache, so the build goes on without it")
     try:
         yield environment
     finally:
         capture([sharing.cache_tool, "--stop-server"], environment)
+
+
+def _is_dead_redis(url: str) -> bool:
+    import socket
+    from urllib.parse import urlsplit
+
+    try:
+        if (parts := urlsplit(url)).scheme == "redis":
+            socket.create_connection((parts.hostname, parts.port or 6379), timeout=3).close()
+    except (OSError, ValueError):
+        return True
+    return False
 
 
 class Tally(msgspec.Struct, frozen=True):

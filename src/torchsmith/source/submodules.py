@@ -38,15 +38,16 @@ def _recorded_commits(folder: Path) -> dict[str, str]:
 
 
 class Submodules:
-    def __init__(self, root: Path, git: RunGit, reporter: Reporter) -> None:
-        self.root, self.git, self.reporter = root, git, reporter
+    def __init__(self, root: Path, git: RunGit, reporter: Reporter, *, dry_run: bool) -> None:
+        self.root, self.git, self.reporter, self.dry_run = root, git, reporter, dry_run
         self.depth = ["--depth", "1"] if ask_git(root, "rev-parse", "--is-shallow-repository") == "true" else []
 
     def update(self, parent: Path) -> None:
         if not (recorded := _recorded_commits(parent)):
             return
+        behind = [path for path, commit in recorded.items() if self._needs_update(parent / path, commit)]
         self.git(parent, "submodule", "--quiet", "sync")
-        if behind := [path for path, commit in recorded.items() if self._needs_update(parent / path, commit)]:
+        if behind:
             options = ["--init", "--checkout", f"--jobs={_PARALLEL_CLONES}", *self.depth]
             self.git(parent, "submodule", "--quiet", "update", *options, "--", *behind)
         for folder in (parent / path for path in recorded):
@@ -61,9 +62,9 @@ class Submodules:
             if any(path.name != ".git" for path in folder.glob("*")):
                 self._say(folder, "has files that git does not know, so it stays as it is")
                 return False
-            if (folder / ".git").is_file():
+            if (folder / ".git").is_file() and not self.dry_run:
                 # It points to a repository that is gone, and would stop the clone.
-                self.git(folder.parent, "submodule", "--quiet", "deinit", "--force", "--", folder.name)
+                (folder / ".git").unlink()
             return True
         self._refill(folder)
         if head == commit:

@@ -1,6 +1,7 @@
 """Real CMake on the SDKs' own packages."""
 
 import pytest
+from support.checkout import write_checkout
 from support.faults import THREADS, checked, cmake_lists, explained
 from support.miniature import write_tree
 
@@ -73,11 +74,12 @@ def test_nccl_unavailable(shell, project, cuda_sdk):
 
 
 def test_src_submodules(shell, folder):
-    """A repository of two files stands in for PyTorch's, whose submodules no registry has."""
+    """A small repository stands in for PyTorch's, whose submodules no registry has."""
     git = ("git", "-c", "user.name=t", "-c", "user.email=t@example.invalid")
     shell.environment |= {"GIT_ALLOW_PROTOCOL": "file"}
     lists = "cmake_minimum_required(VERSION 3.18)\nproject(Torch NONE)\nadd_subdirectory(third_party/cpuinfo)\n"
-    write_tree(folder, {"cpuinfo/CMakeLists.txt": "", "pytorch/CMakeLists.txt": lists})
+    write_tree(folder, {"cpuinfo/CMakeLists.txt": ""})
+    write_checkout(folder / "pytorch", {"CMakeLists.txt": lists})
     for name in ("cpuinfo", "pytorch"):
         shell(*git, "init", name)
         if name == "pytorch":
@@ -87,6 +89,5 @@ def test_src_submodules(shell, folder):
     (folder / "pytorch/third_party/cpuinfo/CMakeLists.txt").unlink()
     command = ["cmake", "-S", "pytorch", "-B", "build"]
     found = explained(shell, "src-submodules", *command)
-    shell(*found.typed(0))
-    shell(*found.typed(1))
+    shell(*found.typed())
     shell(*command)

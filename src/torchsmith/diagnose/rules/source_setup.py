@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 from torchsmith.binary.library import read_binary
@@ -108,20 +109,16 @@ def empty_submodules(checkout: Path) -> list[str]:
     return [path for path in paths if not any(inner.name != ".git" for inner in (checkout / path).glob("*"))]
 
 
-def submodules_absent(checkout: Path, sign: str = "") -> Finding:
-    empty = empty_submodules(checkout)
+def submodules_absent(checkout: Path, sign: str = "", known: Sequence[str] = ()) -> Finding:
+    empty = list(known) or empty_submodules(checkout)
     if empty and not (checkout / ".git").exists():
         fix = (
             "This is no git checkout. Take the release's own tarball, not GitHub's \"Source code\","
             " or clone with --recursive."
         )
     else:
-        git = ["git", *(["-C", checkout] if empty else []), "submodule"]
-        fix = (
-            f"Run {typed(*git, 'sync', '--recursive')}, then"
-            f" {typed(*git, 'update', '--init', '--recursive', '--force', *empty[:8] * (len(empty) <= 8))}."
-            " That discards edits inside those submodules."
-        )
+        setup = typed("torchsmith", "source", "setup", *([checkout] if empty else []))
+        fix = f"Run {setup}{'' if empty else ' in the checkout'}. It keeps your edits."
     return SRC_SUBMODULES.found(
         "Submodules are absent or half checked out",
         [sign, empty and f"empty in {checkout}: {listed(empty)}"],
