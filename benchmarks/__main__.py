@@ -9,7 +9,7 @@ import tempfile
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from benchmarks import builders, diagnosis, subjects
+from benchmarks import builders, diagnosis, source, subjects
 from benchmarks.builders import BOARD, TORCHSMITH, Builder, Peer
 from benchmarks.measure import Cost, measure
 from benchmarks.subjects import Subject
@@ -112,7 +112,7 @@ def time_board(scratch: Path, edits: int) -> None:
 
 
 def main() -> None:
-    parts = ["programs", "project", "board", "diagnosis"]
+    parts = ["programs", "project", "board", "diagnosis", "source"]
     parser = argparse.ArgumentParser(prog="dev.py benchmark", description=__doc__)
     parser.add_argument("--only", choices=parts, help="run one part")
     parser.add_argument("--edits", type=int, default=1, help="rebuilds to take the median of")
@@ -134,6 +134,8 @@ def main() -> None:
         if "diagnosis" in parts:
             for spec in (DEFAULT_RELEASE, "2.14.1+cu130"):
                 diagnosis.print_table(read_sdk(require_layout(installed(spec))), scratch)
+        if "source" in parts:
+            source.print_table(scratch)
 
 
 if __name__ == "__main__":

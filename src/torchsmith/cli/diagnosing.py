@@ -125,7 +125,7 @@ def doctor(folder: Path, report: bool, profile: str | None, as_json: bool, **giv
     from torchsmith.diagnose.doctor.checks import Doctor, run_alone
     from torchsmith.diagnose.doctor.report import masked, masked_values
     from torchsmith.source.checkout import checkout_around
-    from torchsmith.source.tree import Choices, Request
+    from torchsmith.source.tree import Request
 
     if not folder.is_dir():
         raise TorchsmithError(f"{folder} is no folder", "Name a project's folder. For a file, use `torchsmith check`.")
@@ -135,7 +135,7 @@ def doctor(folder: Path, report: bool, profile: str | None, as_json: bool, **giv
     if checkout_around(folder):
         from torchsmith.source.readiness import Readiness
 
-        request = Request(folder, profile, choices=Choices(compiler=given["compiler"]))
+        request = Request(folder, profile, given["target"])
         sections.append(run_alone("Checkout", Readiness(request, examiner.toolchain).examine))
     findings = sorted(
         (one for section in sections for one in section.findings),

@@ -59,7 +59,9 @@ class Readiness:
             )
         if not self.tree.kept_choices().python:
             yield from _unless(SRC_PYTHON_DEPS, lambda: refuse_old_python(checkout))
-        if self.toolchain:
+        if target := self.request.target:
+            yield f"`torchsmith source build --target {target} --dry-run` checks that system's compiler and libraries"
+        elif self.toolchain:
             yield from self._tools(self.toolchain)
             yield from self._libraries(self.toolchain)
         yield from self._room()
