@@ -120,6 +120,8 @@ def _entry(packaging: str) -> Entry:
 
 def options_in(calls: Iterable[Call]) -> dict[str, Option]:
     declared: dict[str, Option] = {}
+    # One of these may come before its option(), as the default for one platform.
+    cached: dict[str, Option] = {}
     tested: list[str] = []
     choices: dict[str, list[str]] = {}
     for call in calls:
@@ -130,14 +132,14 @@ def options_in(calls: Iterable[Call]) -> dict[str, Option]:
             case "cmake_dependent_option", (name, about, default_value, needs, *_):
                 declared.setdefault(name, Option(about, default_value, True, " ".join(needs.split())))
             case "set", (name, value, "CACHE", "BOOL" | "STRING" | "PATH" | "FILEPATH" as kind, about):
-                declared.setdefault(name, Option(about, value, kind == "BOOL"))
+                cached.setdefault(name, Option(about, value, kind == "BOOL"))
             case "set_property", ("CACHE", name, "PROPERTY", "STRINGS", *listed):
                 choices.setdefault(name, []).extend(";".join(listed).split(";"))
             case "elseif", (name, "STREQUAL", value) if name in choices:
                 choices[name].append(value)
             case "if" | "elseif", words:
                 tested += re.findall(r"\bDEFINED (?:ENV\{)?([A-Z]\w+)", " ".join(words))
-    options = dict.fromkeys(tested, Option()) | declared
+    options = dict.fromkeys(tested, Option()) | cached | declared
     for name in choices.keys() & options.keys():
         options[name] = msgspec.structs.replace(options[name], choices=tuple(dict.fromkeys(choices[name])))
     return {name: option for name, option in sorted(options.items()) if re.fullmatch(r"[A-Za-z]\w*", name)}

@@ -35,11 +35,13 @@ def cuda_variables(checkout: Checkout, toolchain: Toolchain, options: Mapping[st
             "USE_CUDA is on, and this machine has no NVIDIA GPU to build for",
             f"Name the compute capabilities, as in `--set {ARCHITECTURES}=8.6`.",
         )
+    # conda's has its headers only below targets/, where the tree does not look.
+    root = toolkit.root if (toolkit.root / "include" / "cuda.h").is_file() else toolkit.include_dir.parent
     return {
         ARCHITECTURES: architectures,
         "CMAKE_CUDA_COMPILER": cmake_value([toolkit.nvcc]),
         "CMAKE_CUDA_HOST_COMPILER": cmake_value([Path(host.argv[0])]),
-        **dict.fromkeys(["CUDA_TOOLKIT_ROOT_DIR", "CUDAToolkit_ROOT"], cmake_value([toolkit.root])),
+        **dict.fromkeys(["CUDA_TOOLKIT_ROOT_DIR", "CUDAToolkit_ROOT"], cmake_value([root])),
     }
 
 

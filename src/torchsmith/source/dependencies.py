@@ -24,6 +24,7 @@ class Dependency(msgspec.Struct, frozen=True):
     header: str = ""
     debian: tuple[str, ...] = ()
     feature: str = ""
+    only_with: str = ""
 
 
 class Supply(msgspec.Struct, frozen=True):
@@ -61,11 +62,12 @@ def supply_for(
 
 
 def _is_used(name: str, library: Dependency, checkout: Checkout, options: Mapping[str, str]) -> bool:
+    if library.only_with and not is_on(options.get(library.only_with, "")):
+        return False
     if not library.feature:
         return (library.word or name) in checkout.words
     option = checkout.options.get(library.feature)
-    is_cuda_only = library.feature == "USE_NCCL" and not is_on(options.get("USE_CUDA", ""))
-    return option is not None and is_on(options.get(library.feature, option.default)) and not is_cuda_only
+    return option is not None and is_on(options.get(library.feature, option.default))
 
 
 def _is_vendored(library: Dependency, checkout: Checkout) -> bool:

@@ -33,6 +33,8 @@ def _says_not_found(output: str) -> bool:
 
 
 def _warning_about(name: str, output: str) -> str:
+    if search := re.search(rf"(?im)^-- (Could NOT find {re.escape(name.removeprefix('USE_'))}\b.*)", output):
+        return search[1].strip()[:_LONGEST_REASON]
     warnings = [
         " ".join(text.split()) for text in re.findall(r"^CMake Warning.*:\n((?:  .*\n|\n)+)", output, re.MULTILINE)
     ]

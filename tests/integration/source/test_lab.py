@@ -105,7 +105,7 @@ def test_the_device_test_passes_for_32_bit_arm(lab, copy, debian_for):
 def test_the_hosts_protoc_and_sleef_tools_serve_a_cross_build(lab, copy, original, debian_for, conda_mirror):
     need("aarch64-linux-gnu-g++")
     checkout = copy("pytorch-vendoring")
-    for name, suite in {"protobuf": "bookworm", "sleef": "trixie"}.items():
+    for name, suite in {"protobuf": "bookworm", "sleef": "forky"}.items():
         if not (checkout / "third_party" / name).exists():
             shutil.copytree(original(name, suite), checkout / "third_party" / name, symlinks=True)
     options = ("-C", checkout, "--target", "zynqmp", "--sysroot", debian_for("arm64"))

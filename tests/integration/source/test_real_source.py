@@ -73,6 +73,7 @@ def test_doctor_finds_what_would_fail_an_hour_in(builder, pytorch):
 def test_options_are_those_of_this_version(builder, pytorch):
     options = builder.json("source", "options", "-C", pytorch)["options"]
     assert {"USE_GLOG", "USE_GFLAGS", "BUILD_SHARED_LIBS", "SELECTED_OP_LIST"} <= options.keys()
+    assert (options["USE_DISTRIBUTED"]["default"], options["USE_DISTRIBUTED"]["is_switch"]) == ("ON", True)
     assert "OpenBLAS" in options["BLAS"]["choices"]
     for wrong, advice in {"USE_OPENCV": "belonged to Caffe2", "USE_DISTRIBUTE": "mean USE_DISTRIBUTED"}.items():
         assert advice in builder.torchsmith("source", "build", "-C", pytorch, "--set", f"{wrong}=1", status=2).stderr
