@@ -1,7 +1,6 @@
 """`dev.py lab`: source builds that take too long for CI. Each works in the test cache, and goes on where it stopped."""
 
 import os
-import re
 import shutil
 import zipfile
 from pathlib import Path
@@ -40,11 +39,6 @@ def original(once, shared):
         return once(f"{package}-{suite}", lambda folder: unpack_original(shared, folder, package, suite)) / "tree"
 
     return get
-
-
-@pytest.fixture
-def copy(once, pytorch):
-    return lambda name: once(name, lambda folder: shutil.copytree(pytorch, folder, symlinks=True))
 
 
 @pytest.fixture(scope="session")
@@ -91,9 +85,9 @@ def test_a_whole_libtorch_builds_is_installed_and_runs_the_examples(debian_13):
     assert inside("torchsmith run torchsmith/examples/infer.cpp --sdk libtorch.zip").stdout == EXAMPLES["infer"]
 
 
-def test_the_device_test_passes_for_32_bit_arm(lab, copy, debian_for):
+def test_the_device_test_passes_for_32_bit_arm(lab, once, pytorch, debian_for):
     need("arm-linux-gnueabihf-g++", "qemu-arm")
-    checkout = copy("pytorch-arm32")
+    checkout = once("pytorch-arm32", lambda folder: shutil.copytree(pytorch, folder, symlinks=True))
     options = ("-C", checkout, "--target", "zynq7000", "--prefix", debian_for("armhf") / "usr")
     assert "[  PASSED  ]" in lab.torchsmith("source", "test", DEVICE_TEST, *options).stdout
     tree = checkout / "build-torchsmith/embedded-zynq7000"
@@ -102,21 +96,37 @@ def test_the_device_test_passes_for_32_bit_arm(lab, copy, debian_for):
     assert all(flag in manifest for flag in ("-latomic", "-mfpu=neon", "-D_GLIBCXX_USE_CXX11_ABI=1"))
 
 
-def test_the_hosts_protoc_and_sleef_tools_serve_a_cross_build(lab, copy, original, debian_for, conda_mirror):
+@pytest.fixture
+def cross_build(lab, once, debian_for, conda_mirror):
+    """Builds a target for a board, in a copy of a tree that vendors one library as upstream's does."""
     need("aarch64-linux-gnu-g++")
-    checkout = copy("pytorch-vendoring")
-    for name, suite in {"protobuf": "bookworm", "sleef": "forky"}.items():
-        if not (checkout / "third_party" / name).exists():
-            shutil.copytree(original(name, suite), checkout / "third_party" / name, symlinks=True)
-    options = ("-C", checkout, "--target", "zynqmp", "--sysroot", debian_for("arm64"))
     lab.environment["TORCHSMITH_CONDA_MIRROR"] = conda_mirror.url
-    tree = Path(lab.json("source", "build", "sleef", *options, timeout=HOURS)["build_dir"])
-    tools = checkout / "build-torchsmith/host-tools"
-    assert lab(tools / "protobuf/bin/protoc", "--version").stdout.startswith("libprotoc 3.21")
-    assert str(tools / "protobuf/bin/protoc") in (tree / "CMakeCache.txt").read_text()
-    # Only SLEEF's tools, run here, can have written the header.
-    assert "Sleef_sinf4_u10advsimd" in (tree / "sleef/include/sleef.h").read_text()
-    assert re.search(r"Machine: +AArch64", lab("readelf", "--file-header", tree / "sleef/lib/libsleef.a").stdout)
+
+    def build(target, tree, library, source, *more):
+        def fill(folder):
+            shutil.copytree(tree, folder, symlinks=True, ignore=shutil.ignore_patterns("build-*smith", ".gitmodules"))
+            shutil.copytree(source, folder / "third_party" / library, symlinks=True, dirs_exist_ok=True)
+
+        options = ("-C", once(f"pytorch-with-{library}", fill), "--target=zynqmp", "--sysroot", debian_for("arm64"))
+        return Path(lab.json("source", "build", target, *options, *more, timeout=HOURS)["build_dir"])
+
+    return build
+
+
+def test_sleefs_tools_for_the_host_serve_a_cross_build(lab, cross_build, pytorch, original):
+    tree = cross_build("sleef", pytorch, "sleef", original("sleef", "forky"))
+    assert str(tree.parent / "host-tools/sleef/bin/mkrename") in (tree / "build.ninja").read_text()
+    assert "Sleef_sinf4_u10advsimd" in (tree / "include/sleef.h").read_text()
+    assert "AArch64" in lab("readelf", "--file-header", tree / "sleef/lib/libsleef.a").stdout
+
+
+def test_protoc_for_the_host_serves_a_cross_build(lab, cross_build, original):
+    """On 1.13.1, since 2.6.0 with the system's ONNX has nothing for protoc to do."""
+    old, protobuf = original("pytorch", "bookworm"), original("protobuf", "bookworm")
+    # With that option, the tree edits protoc's output in a way that fits only the release that it pins.
+    tree = cross_build("Caffe2_PROTO", old, "protobuf", protobuf, "--set=CAFFE2_LINK_LOCAL_PROTOBUF=0")
+    assert str(tree.parent / "host-tools/protobuf/bin/protoc") in (tree / "build.ninja").read_text()
+    assert "AArch64" in lab("readelf", "--file-header", next(tree.rglob("caffe2.pb.cc.o"))).stdout
 
 
 def test_1_13_1_configures(lab, original, pytorch):
