@@ -85,6 +85,20 @@ def test_a_whole_libtorch_builds_is_installed_and_runs_the_examples(debian_13):
     assert inside("torchsmith run torchsmith/examples/infer.cpp --sdk libtorch.zip").stdout == EXAMPLES["infer"]
 
 
+def test_the_python_package_builds_and_a_python_test_passes(debian_13, pytorch):
+    root, inside = debian_13
+    if not (root / "lab/for-python").exists():
+        shutil.copytree(pytorch, root / "lab/for-python", symlinks=True)
+    profile = 'profile = "quick"\n[profiles.quick]\nlike = "minimal"\npython = true\npch = true\ncompiler = "clang++"\n'
+    (root / "lab/for-python/torchsmith.toml").write_text(f"{profile}set = {{ BUILD_TEST = false }}\n")
+    inside("cd for-python; torchsmith source build")
+    program = "import torch; print(torch.__file__, torch.ones(3).sum().item())"
+    printed = inside(f"for-python/build-torchsmith/python-env/bin/python -c '{program}'").stdout
+    assert printed == "/lab/for-python/torch/__init__.py 3.0\n"
+    result = inside("cd for-python; torchsmith source test test/test_type_info.py --filter finfo")
+    assert "\nOK" in result.stderr and "configuring" not in result.stderr
+
+
 def test_the_device_test_passes_for_32_bit_arm(lab, once, pytorch, debian_for):
     need("arm-linux-gnueabihf-g++", "qemu-arm")
     checkout = once("pytorch-arm32", lambda folder: shutil.copytree(pytorch, folder, symlinks=True))
