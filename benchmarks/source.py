@@ -35,6 +35,9 @@ def print_table(scratch: Path) -> None:
         print(f"| {title} | {' | '.join(cells)} |")
 
     ninja = [build_tool("ninja"), "-C", "build-torchsmith/minimal", "c10"]
+    # Its first run generates ATen, to check its own manifest.
+    measure_one(ninja, checkout, environment)
+    measure_one(build, checkout, environment)
     tries = [
         [measure_one(argv, checkout, environment) for argv in (ninja, build)] for _ in range(_TRIES_WITH_NO_CHANGE)
     ]

@@ -99,7 +99,8 @@ class Builder:
         jobs = self.jobs + sum(self.sharing.workers.values())
         with shared(self.sharing, self.tree, self.plan.toolchain, self.jobs, self.reporter) as environment:
             environment = self.plan.tool_environment | environment
-            steps = run_ninja(self.tree.folder, targets, jobs, environment, self.tree.log, self.reporter)
+            arguments = self.record.ninja_arguments(targets)
+            steps = run_ninja(self.tree.folder, arguments, jobs, environment, self.tree.log, self.reporter)
             if "install" in targets and self.tree.profile.python:
                 from torchsmith.source.editable import install_editable
 

@@ -15,7 +15,7 @@ from torchsmith.source.fallbacks import find_fallbacks
 from torchsmith.source.host_tools import HostTool
 from torchsmith.source.ninja import run_ninja
 from torchsmith.source.plan import FLATBUFFERS_HEADER, Plan
-from torchsmith.source.tree import Record
+from torchsmith.source.tree import UNCHECKED_MANIFEST, Record
 from torchsmith.system.errors import BuildFailedError, TorchsmithError
 from torchsmith.system.files import digest, read_if_present, write_if_changed
 from torchsmith.system.home import save_record
@@ -45,6 +45,7 @@ def files_of(plan: Plan) -> dict[Path, str]:
     preface = [f"set(ENV{{{name}}} {cmake_text(value)})\n" for name, value in plan.environment.items()]
     preface.append(f"set(TORCHSMITH_ASKED {cmake_list(plan.asked)})\n")
     files = {own / "cache.cmake": initial_cache(plan.variables), own / "hook.cmake": "".join(preface) + hook_text()}
+    files[plan.tree.folder / UNCHECKED_MANIFEST] = "include build.ninja\n"
     if plan.toolchain_file:
         lines = (f"set({name} {cmake_text(value)})\n" for name, value in plan.toolchain_file.items())
         files[own / "toolchain.cmake"] = "".join(lines)
@@ -76,6 +77,7 @@ def configure(plan: Plan, drift: Drift, reporter: Reporter) -> Record:
         globbed_files=tuple(globbed_files(root)),
         targets=tuple(target.name for target in targets),
         installed_targets=tuple(target.name for target in targets if target.install and target.artifacts),
+        c10_targets=tuple(one.name for one in targets if {Path(file.path).parts[0] for file in one.sources} == {"c10"}),
         fallbacks=tuple(find_fallbacks(plan.asked, chosen, tree.checkout.options, output)),
     )
     save_record(tree.record_file, record)

@@ -18,7 +18,7 @@ def would_build(request: Request, targets: Sequence[str], reporter: Reporter) ->
     record = None if request.fresh else load_record(tree.record_file, Record)
     jobs = choose_jobs(request.jobs, reporter, with_cuda=plan.is_on("USE_CUDA")) + sum(sharing.workers.values())
     targets = targets or tree.profile.targets or (record.installed_targets if record else ["torch"])
-    ninja = build_command(tree.folder, targets, jobs, {})
+    ninja = build_command(tree.folder, record.ninja_arguments(targets) if record else targets, jobs, {})
     for tool in plan.host_tools:
         reporter.note(f"would build {tool.name} for this machine, from {tool.source}")
     if drift := find_drift(plan, record):

@@ -41,18 +41,18 @@ def choose_jobs(named: int | None, reporter: Reporter, *, with_cuda: bool) -> in
     return jobs
 
 
-def build_command(folder: Path, targets: Sequence[str], jobs: int, environment: Mapping[str, str]) -> Command:
+def build_command(folder: Path, arguments: Sequence[str], jobs: int, environment: Mapping[str, str]) -> Command:
     command = ninja_command(folder, jobs, environment)
-    return Command((*command.argv, *targets), command.environment)
+    return Command((*command.argv, *arguments), command.environment)
 
 
 def run_ninja(
-    folder: Path, targets: Sequence[str], jobs: int, environment: Mapping[str, str], log: Path, reporter: Reporter
+    folder: Path, arguments: Sequence[str], jobs: int, environment: Mapping[str, str], log: Path, reporter: Reporter
 ) -> int:
     """Returns the number of steps that it ran."""
     steps, may_be_stale = 0, True
     while True:
-        command = build_command(folder, targets, jobs, environment)
+        command = build_command(folder, arguments, jobs, environment)
         run = _run_once(command, log, reporter)
         steps += run.steps
         if run.failure is None:

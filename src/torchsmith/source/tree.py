@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 import msgspec
@@ -12,6 +13,8 @@ from torchsmith.source.checkout import OWN_FOLDER, Checkout, find_checkout
 from torchsmith.system.errors import TorchsmithError, UsageError
 from torchsmith.system.files import absolute
 from torchsmith.system.home import load_record
+
+UNCHECKED_MANIFEST = "torchsmith/unchecked.ninja"
 
 
 class Choices(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -69,7 +72,12 @@ class Record(msgspec.Struct, frozen=True):
     globbed_files: tuple[str, ...]
     targets: tuple[str, ...]
     installed_targets: tuple[str, ...]
+    c10_targets: tuple[str, ...]
     fallbacks: tuple[Fallback, ...]
+
+    def ninja_arguments(self, targets: Sequence[str]) -> tuple[str, ...]:
+        """To check build.ninja, Ninja first generates all of ATen, which c10 never uses. Drift has checked it."""
+        return (*(("-f", UNCHECKED_MANIFEST) if set(targets) <= set(self.c10_targets) else ()), *targets)
 
 
 class Tree(msgspec.Struct, frozen=True):

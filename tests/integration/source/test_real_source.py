@@ -35,6 +35,7 @@ def test_c10_builds_on_two_workers_of_which_one_dies_and_its_test_passes(builder
 
     result = builder.torchsmith("source", "test", DEVICE_TEST, "--filter", "DeviceTest.*", cwd=checkout)
     assert "[  PASSED  ]" in result.stdout and "configuring" not in result.stderr
+    assert not (checkout / "build-torchsmith/minimal/aten/src/ATen/Functions.h").exists()
     assert "nothing to build" in builder.torchsmith("source", "build", "c10", cwd=checkout).stderr
 
 
@@ -59,7 +60,7 @@ def test_a_checkout_in_another_folder_takes_all_of_c10_from_redis(builder, pytor
             report = builder.json(
                 "source", "build", "c10", *options, f"--cache=redis://{server.address}", env=own_cache
             )
-    assert report["built"]["tally"]["cached"] >= report["built"]["steps"] - 2 > 80
+    assert report["built"]["tally"]["cached"] == report["built"]["steps"] - 1 > 80
 
 
 def test_doctor_finds_what_would_fail_an_hour_in(builder, pytorch):
