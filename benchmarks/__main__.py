@@ -9,7 +9,7 @@ import tempfile
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from benchmarks import builders, diagnosis, source, subjects
+from benchmarks import builders, diagnosis, overlays, source, subjects
 from benchmarks.builders import BOARD, TORCHSMITH, Builder, Peer
 from benchmarks.measure import Cost, measure
 from benchmarks.subjects import Subject
@@ -112,7 +112,7 @@ def time_board(scratch: Path, edits: int) -> None:
 
 
 def main() -> None:
-    parts = ["programs", "project", "board", "diagnosis", "source"]
+    parts = ["programs", "project", "board", "diagnosis", "source", "overlays"]
     parser = argparse.ArgumentParser(prog="dev.py benchmark", description=__doc__)
     parser.add_argument("--only", choices=parts, help="run one part")
     parser.add_argument("--edits", type=int, default=1, help="rebuilds to take the median of")
@@ -136,6 +136,8 @@ def main() -> None:
                 diagnosis.print_table(read_sdk(require_layout(installed(spec))), scratch)
         if "source" in parts:
             source.print_table(scratch)
+        if "overlays" in parts:
+            overlays.print_table(scratch)
 
 
 if __name__ == "__main__":

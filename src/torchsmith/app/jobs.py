@@ -17,6 +17,7 @@ from torchsmith.app.setup import BuildOptions, Setup, set_up
 from torchsmith.system.errors import BuildFailedError, UsageError
 from torchsmith.system.files import absolute, digest
 from torchsmith.system.home import cache_folder, locked
+from torchsmith.system.process import Command
 from torchsmith.system.report import Reporter
 from torchsmith.system.windows import make_way
 
@@ -129,11 +130,16 @@ def _for_target(
 
 def test(folder: Path, options: BuildOptions, reporter: Reporter, *, output: Path | None, pattern: str | None) -> Built:
     from torchsmith.app.cmake.testing import plan_tests, run_tests
+    from torchsmith.app.sanitizers import preload_environment, sanitizer_environment, sanitizer_runner
 
     built = _build_project(absolute(folder), options, reporter, output, None, only_one=False)
     if not options.sdk.policy.dry_run:
         runner = runner_for(built.setup, options) if built.setup.recipe.target.system == "linux" else ()
         commands = plan_tests(built.plan.folder, list(built.programs.values()), pattern, runner)
+        names = options.sanitizers
+        # A test may be Python, which loads the project's library.
+        preload = {} if runner else preload_environment(names, built.setup.toolchain.compiler)
+        checker, added = sanitizer_runner(names), sanitizer_environment(names) | preload
         with _failing_in(built.plan.folder, built.setup):
-            run_tests(commands)
+            run_tests([Command((*checker, *one.argv), one.environment | added) for one in commands])
     return built

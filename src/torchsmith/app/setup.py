@@ -48,6 +48,8 @@ class BuildOptions(msgspec.Struct, frozen=True):
     """The machine that programs are run on, as ssh names it."""
     includes: tuple[Path, ...] = ()
     """Files that go along with a program."""
+    sanitizers: tuple[str, ...] = ()
+    """Their flags are among `flags`."""
 
     @property
     def system_wish(self) -> SystemWish:

@@ -1,7 +1,7 @@
 """Reads ELF programs, libraries and objects, as the loader does: from their segments."""
 
 import struct
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -21,6 +21,19 @@ _SHT_SYMTAB, _SHT_DYNSYM, _SHT_VERSYM = 2, 11, 0x6FFFFFFF
 _PF_X = _VER_FLG_BASE = _STB_GLOBAL = 1
 _VER_FLG_WEAK, _SHF_EXECINSTR = 2, 4
 _VERSION_INDEX = 0x7FFF
+_SHT_RELA, _SHF_WRITE, _STT_FUNC, _STT_SECTION, _STT_FILE, _STV_HIDDEN = 4, 1, 2, 3, 4, 2
+
+
+class Definition(NamedTuple):
+    name: str
+    address: int
+    size: int
+    is_function: bool
+    is_strong: bool
+    """Global, and not weak."""
+    is_weak: bool
+    is_visible: bool
+    is_writable: bool
 
 
 class _Segment(NamedTuple):
@@ -97,6 +110,35 @@ class Elf:
                 number = self._unpack("H", numbers_at + 2 * index)[0] & _VERSION_INDEX if numbers_at else 0
                 wanted.append(Wanted(names[at : end("\0", at)], *origins.get(number, ())))
         return Symbols(defined, tuple(wanted))
+
+    def definitions(self, *, dynamic: bool = False, only: Collection[str] | None = None) -> Iterator[Definition]:
+        """Of a 64-bit file. Its full table has local symbols too, and a stripped file has none."""
+        sections = self._sections()
+        for table in [one for one in sections if one.type == (_SHT_DYNSYM if dynamic else _SHT_SYMTAB)]:
+            names = self._bytes_of(sections[table.link]).decode("latin-1")
+            for at, info, other, index, address, size in struct.iter_unpack(
+                f"{self.order}IBBHQQ", self._bytes_of(table)
+            ):
+                name, binding, kind = names[at : names.index("\0", at)], info >> 4, info & 15
+                if index and kind not in (_STT_SECTION, _STT_FILE) and (only is None or name in only):
+                    is_writable = index < len(sections) and bool(sections[index].flags & _SHF_WRITE)
+                    traits = (
+                        kind == _STT_FUNC,
+                        binding == _STB_GLOBAL,
+                        binding > _STB_GLOBAL,
+                        other & 3 != _STV_HIDDEN,
+                    )
+                    yield Definition(name, address, size, *traits, is_writable)
+
+    def relocated_names(self) -> set[str]:
+        """Those that the loader looks up for a 64-bit file, and that an earlier library can so supply."""
+        sections, found = self._sections(), set()
+        for one in [one for one in sections if one.type == _SHT_RELA and sections[one.link].type == _SHT_DYNSYM]:
+            table = sections[one.link]
+            numbers = {info >> 32 for (info,) in struct.iter_unpack(f"{self.order}8xQ8x", self._bytes_of(one))}
+            starts = (self._unpack("I", table.offset + 24 * number)[0] for number in numbers)
+            found |= {text_at(self.data, sections[table.link].offset + at) for at in starts}
+        return found
 
     def symbol_names(self) -> bytes:
         """All of them in one piece, for a search that needs no table."""

@@ -1,6 +1,7 @@
 """Reads a program, library or object of any platform."""
 
 import re
+from collections.abc import Collection
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
@@ -101,6 +102,11 @@ def file_version(path: Path) -> tuple[int, ...]:
 
     with mapped(path) as data:
         return Pe(data).file_version()
+
+
+def elf_definitions(path: Path, *, dynamic: bool = False, only: Collection[str] | None = None) -> list[elf.Definition]:
+    with mapped(path) as data:
+        return list(elf.Elf(data).definitions(dynamic=dynamic, only=only))
 
 
 def elf_names_contain(path: Path, pattern: bytes) -> bool:

@@ -27,7 +27,18 @@ def demangled(name: str) -> str:
 
 def qualified_name(text: str) -> str:
     """at::tensor::sum for any demangled overload of at::Tensor::sum, in either string ABI."""
-    text = text.removeprefix("__declspec(dllimport)")
+    return _bare_name(text.removeprefix("__declspec(dllimport)")).lower()
+
+
+def short_name(text: str) -> str:
+    """A demangled function as people call it: without its result, its parameters and its template's arguments."""
+    name = _bare_name(text.replace("(anonymous namespace)::", ""))
+    return re.sub(
+        r"operator((?:28|29|2a|2d|3[c-e])+)$", lambda found: f"operator{bytes.fromhex(found[1]).decode()}", name
+    )
+
+
+def _bare_name(text: str) -> str:
     if "operator" in text:
         text = _BRACKET_OPERATOR.sub(lambda found: f"operator{found[1].encode().hex()}", text)
         text = text.replace("operator ", "operator")
@@ -37,7 +48,7 @@ def qualified_name(text: str) -> str:
             break
         text = _INNERMOST_ARGUMENTS.sub("", text)
     words = text.partition("(")[0].split() or [""]
-    return words[-1].replace("[abi:cxx11]", "").lstrip("*&").lower()
+    return words[-1].replace("[abi:cxx11]", "").lstrip("*&")
 
 
 def signature(text: str) -> str:

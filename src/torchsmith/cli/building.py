@@ -27,6 +27,7 @@ def run(paths: tuple[Path, ...], program: str | None, arguments: tuple[str, ...]
     """Build what changed, then run it."""
     from torchsmith.app import jobs
     from torchsmith.app.running import runner_for
+    from torchsmith.app.sanitizers import sanitizer_environment, sanitizer_runner
     from torchsmith.cli.aftermath import emulate, explaining, start
     from torchsmith.system.process import Command, hand_over
 
@@ -34,7 +35,8 @@ def run(paths: tuple[Path, ...], program: str | None, arguments: tuple[str, ...]
     with explaining(console):
         built = jobs.build(paths, chosen, console, program=program, to_run=True)
     runner = runner_for(built.setup, chosen)
-    commands = [Command((*runner, str(path), *arguments)) for path in built.programs.values()]
+    checker, environment = sanitizer_runner(chosen.sanitizers), sanitizer_environment(chosen.sanitizers)
+    commands = [Command((*runner, *checker, str(path), *arguments), environment) for path in built.programs.values()]
     if given["dry_run"]:
         show_plan(built, console)
         console.result("".join(f"{command}\n" for command in commands))

@@ -68,6 +68,7 @@ extras = click.option(
 defines = click.option(
     "-D", "defines", multiple=True, metavar="NAME[=VALUE]", help="A macro, or a project's CMake variable."
 )
+sanitize = click.option("--sanitize", metavar="NAME,...", help="Find faults as it runs: address, undefined or cuda.")
 no_accelerate = click.option("--no-accelerate", is_flag=True, help="Build the plain way, with no compiled headers.")
 
 choosing = together(sdk, device, target, glibc, sysroot, compiler, extras, locked, offline, verbose)
@@ -84,6 +85,7 @@ building = together(
     ),
     *(click.option(f"-{letter}", f"flag_{letter.lower()}", multiple=True, hidden=True) for letter in "WOm"),
     click.option("-j", "--jobs", type=click.IntRange(min=1), help="Compiles at once. Default: one for each core."),
+    sanitize,
     no_accelerate,
     click.option("--stock-package", is_flag=True, help="Let find_package(Torch) load the SDK's own package."),
     choosing,
@@ -118,9 +120,17 @@ def build_options(given: Given) -> "BuildOptions":
     prefixes = {"flag_std": "-std=", "flag_o": "-O", "flag_m": "-m", "flag_f": "-f", "flag_w": "-W"}
     same_name = ["compiler", "extras", "release", "debug_info", "defines", "include_dirs", "library_dirs", "libraries"]
     same_name += ("stock_package", "jobs", "glibc", "sysroot", "remote", "includes")
+    sanitizers: tuple[str, ...] = ()
+    checking = []
+    if given.get("sanitize"):
+        from torchsmith.app.sanitizers import parse_sanitizers, sanitizer_flags
+
+        sanitizers = parse_sanitizers(given["sanitize"])
+        checking, given = sanitizer_flags(sanitizers), {**given, "debug_info": True}
     return BuildOptions(
         sdk=sdk_request(given),
+        sanitizers=sanitizers,
         accelerate=not given.get("no_accelerate"),
-        flags=tuple(prefix + value for name, prefix in prefixes.items() for value in given.get(name, ())),
+        flags=(*checking, *(prefix + value for name, prefix in prefixes.items() for value in given.get(name, ()))),
         **{name: given[name] for name in same_name if name in given},
     )

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import click
 import msgspec
 
-from torchsmith.cli import options
+from torchsmith.cli import contributing, options
 from torchsmith.cli.building import show_steps
 from torchsmith.cli.console import Console
 from torchsmith.cli.options import PATH
@@ -88,7 +88,7 @@ def _show_dry_run(request: "Request", targets: tuple[str, ...], console: Console
     show_steps(would_build(request, targets, console), console)
 
 
-@click.group()
+@click.group(commands=[contributing.try_edits])
 def source() -> None:
     """Build, test and install PyTorch itself."""
 

@@ -12,13 +12,14 @@ import msgspec
 from torchsmith.app.cmake.file_api import CMakeTarget, every_target
 from torchsmith.app.cmake.testing import is_googletest, matches, run_tests
 from torchsmith.source.build import configured
+from torchsmith.source.changes import file_in
 from torchsmith.source.checkout import Checkout, find_checkout
 from torchsmith.source.nightly import nightly_python
 from torchsmith.source.plan import Plan
 from torchsmith.source.python_env import python_for_code_generation
 from torchsmith.source.tree import Request, find_tree
 from torchsmith.system.errors import BuildFailedError, TorchsmithError, UsageError
-from torchsmith.system.files import absolute, read_text, write_if_changed
+from torchsmith.system.files import read_text, write_if_changed
 from torchsmith.system.home import load_record
 from torchsmith.system.process import Command, capture, watch
 from torchsmith.system.report import Reporter
@@ -56,12 +57,7 @@ def _file_named(what: str, checkout: Checkout) -> Path | None:
     """Relative to the checkout. None for the name of a program."""
     if Path(what).suffix not in (".py", *_CXX_SUFFIXES):
         return None
-    path = next(filter(Path.is_file, [absolute(what), checkout.root / what]), None)
-    if path is None:
-        beside = (checkout.root / what).parent
-        near = get_close_matches(Path(what).name, [one.name for one in beside.glob("*")], 3)
-        raise UsageError(f"{what} does not exist", f"Did you mean {' or '.join(near)}?" if near else "Check the path.")
-    if not (path := path.parent.resolve() / path.name).is_relative_to(checkout.root):
+    if not (path := file_in(checkout.root, what)).is_relative_to(checkout.root):
         raise UsageError(f"{what} is outside of {checkout.root}", "For a program of your own, use `torchsmith test`.")
     return path.relative_to(checkout.root)
 

@@ -1,0 +1,85 @@
+"""The edits that an overlay cannot show. Each is refused, since the old behaviour would pass for the new."""
+
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+from torchsmith.sdk.model import Sdk
+from torchsmith.source.changes import changed_files
+from torchsmith.source.checkout import Checkout, version_numbers
+from torchsmith.system.errors import TorchsmithError, UsageError
+from torchsmith.system.files import read_if_present, read_text
+
+FULL_BUILD = "It needs the full build: `torchsmith source build`."
+OR_FULL_BUILD = "Or else, use the full build: `torchsmith source build`."
+
+_SOURCES = (".cpp", ".cc")
+_HEADERS = (".h", ".hpp", ".cuh", ".inl", ".in")
+_LIBRARY_FOLDERS = ("aten/", "c10/", "caffe2/", "torch/", "torchgen/", "tools/autograd/", "third_party/", "cmake/")
+_TESTS = re.compile(r"(^|/)(tests?|benchmarks?)/|_test\.\w+$|\.(md|rst)$")
+_REGISTRATION = re.compile(r"^\s*(?:static )?(TORCH_LIBRARY\w*|C10_REGISTER_\w+|REGISTER_ALLOCATOR)\(", re.MULTILINE)
+_OPERATORS = "ATen/native/native_functions.yaml"
+
+
+class Refused(TorchsmithError):
+    def __init__(self, cause: str, next_step: str = FULL_BUILD) -> None:
+        super().__init__(cause, next_step)
+
+
+def refuse_unfit_file(path: Path, name: str) -> None:
+    if path.suffix in _HEADERS:
+        raise Refused(f"{name} is a header, and every file of the SDK that includes it would keep the old text")
+    if path.suffix == ".yaml" or name.startswith(("torchgen/", "tools/", "aten/src/ATen/templates/")):
+        raise Refused(f"{name} goes into generated code, which the SDK has compiled in")
+    if path.suffix == ".py":
+        raise Refused(f"{name} is Python, and the SDK's own copy would run", "Use `torchsmith source setup --nightly`.")
+    if path.suffix not in _SOURCES or re.search(r"(^|/)(cuda|cudnn|hip|mps|xpu|vulkan|metal)/", name):
+        raise Refused(f"{name} is no C++ source of libtorch's CPU libraries")
+    if not path.is_file():
+        raise Refused(f"{name} was deleted, and an overlay can only replace code")
+    if found := _REGISTRATION.search(read_text(path)):
+        raise Refused(f"{name} has {found[1]}, and would register a second time what the SDK has registered")
+
+
+def edited_files(checkout: Checkout, sdk: Sdk) -> list[str] | None:
+    """Those that go into libtorch. Commits since the SDK's own count too, where git has that one."""
+    record = read_if_present(sdk.root / "version.py") + read_if_present(sdk.root / "build-hash")
+    changed = changed_files(checkout, [*re.findall(r"\b[0-9a-f]{40}\b", record), f"v{sdk.version}"])
+    if changed is None:
+        return None
+    return [name for name in changed if name.startswith(_LIBRARY_FOLDERS) and not _TESTS.search(name)]
+
+
+def require_some(names: list[str] | None, checkout: Checkout) -> list[str]:
+    if not names:
+        reason = "git shows no change to libtorch's files" if names == [] else f"{checkout.root} has no git history"
+        raise UsageError(f"there is nothing to try: {reason}", "Name the files before the `--`.")
+    return names
+
+
+def refuse_other_version(checkout: Checkout, sdk: Sdk) -> None:
+    if version_numbers(checkout.version) != version_numbers(sdk.version):
+        raise Refused(
+            f"the checkout is PyTorch {checkout.version}, and the SDK in {sdk.root} is {sdk.version}",
+            f"Name one of the same version with --sdk, or check out v{sdk.version}. {OR_FULL_BUILD}",
+        )
+    packaged = sdk.root.parent / "torchgen" / "packaged" / _OPERATORS
+    if packaged.is_file() and _differ(packaged, checkout.root / "aten" / "src" / _OPERATORS):
+        raise Refused("the checkout's native_functions.yaml is not the one that the SDK was generated from")
+
+
+def refuse_other_headers(checkout: Checkout, sdk: Sdk, included: Iterable[Path]) -> None:
+    """An overlay is compiled against the SDK's headers, so the checkout's must say the same."""
+    for header in included:
+        if header.is_relative_to(sdk.include_dirs[0]):
+            name = header.relative_to(sdk.include_dirs[0]).as_posix()
+            name = f"aten/src/{name}" if name.startswith("ATen/") else name
+            is_generated = "/generated/" in name or name.endswith(("Config.h", "/version.h"))
+            if not is_generated and (checkout.root / name).is_file() and _differ(header, checkout.root / name):
+                raise Refused(
+                    f"the header {name} is not the SDK's: it was edited, or the checkout is at another commit"
+                )
+
+
+def _differ(one: Path, other: Path) -> bool:
+    return read_if_present(one).splitlines() != read_if_present(other).splitlines()

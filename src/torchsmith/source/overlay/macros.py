@@ -1,0 +1,93 @@
+"""How an SDK's own files were compiled, as far as its binaries show that."""
+
+import os
+import re
+from pathlib import Path
+
+import msgspec
+
+from torchsmith.binary.elf import Elf
+from torchsmith.binary.raw import mapped
+from torchsmith.sdk.model import Sdk
+from torchsmith.source.overlay.limits import Refused
+from torchsmith.system.files import digest, read_if_present, stamp
+from torchsmith.system.home import remembered
+from torchsmith.system.target import host_target
+
+# For each instruction set: what /proc/cpuinfo must list, and the compiler's flags.
+INSTRUCTION_SETS = {
+    "DEFAULT": ("", ""),
+    "AVX2": ("avx2 fma", "-mavx2 -mfma -mf16c"),
+    "AVX512": ("avx512vl avx512bw avx512dq fma", "-mavx512f -mavx512bw -mavx512vl -mavx512dq -mfma"),
+    "SVE256": ("sve", "-march=armv8.2-a+sve -msve-vector-bits=256 -DCPU_CAPABILITY_SVE"),
+}
+CHOICE_OF_KERNELS = "ATEN_CPU_CAPABILITY"
+
+_ON_EVERY_LINUX = (
+    *("HAVE_MALLOC_USABLE_SIZE=1", "HAVE_MMAP=1", "HAVE_SHM_OPEN=1", "HAVE_SHM_UNLINK=1", "_FILE_OFFSET_BITS=64"),
+    *("FMT_HEADER_ONLY=1", "ONNX_ML=1", "USE_EXTERNAL_MZCRC"),
+)
+# Macros that CMake sets for one target, each with a part of a name that only such a build has.
+_SHOWN_BY_A_NAME = {
+    "BLAS_HAS_SBGEMM": b"\0sbgemm_\0",
+    "BUILD_ONEDNN_GRAPH": b"LlgaKernel",
+    "HAVE_SVE_CPU_DEFINITION": b"6SVE256E\0",
+}
+_SHAPING_CODE = re.compile(r"-D(?!_FORTIFY|_GLIBCXX_USE)\S+|-fno-(?:math-errno|trapping-math)|-faligned-new")
+
+
+class BuildFacts(msgspec.Struct, frozen=True):
+    flags: tuple[str, ...]
+    instruction_sets: tuple[str, ...]
+    binds_to_itself: bool
+
+
+def facts_of(sdk: Sdk) -> BuildFacts:
+    if "torch_cpu" not in sdk.libraries:
+        raise Refused(f"libtorch {sdk.label} has no libtorch_cpu")
+    facts = remembered(
+        "build-facts", digest(sdk.root, sdk.fingerprint, stamp([__file__])), BuildFacts, lambda: _read(sdk)
+    )
+    if facts.binds_to_itself:
+        raise Refused(f"the SDK in {sdk.root} was linked with -Bsymbolic, so it would never call an overlay")
+    if not facts.flags:
+        raise Refused(f"the SDK in {sdk.root} does not record its compiler's flags")
+    return facts
+
+
+def _read(sdk: Sdk) -> BuildFacts:
+    with mapped(sdk.libraries["torch_cpu"]) as data:
+        elf = Elf(data)
+        names = elf.symbol_names()
+        # The text that torch.__config__.show() prints as CXX_FLAGS.
+        at = data.find(b"-fvisibility-inlines-hidden")
+        recorded = data[data.rfind(b"\0", 0, at) + 1 : data.find(b"\0", at)].decode(errors="replace") if at >= 0 else ""
+        own_functions = {one.name for one in elf.definitions(dynamic=True) if one.is_function}
+        binds_to_itself = own_functions.isdisjoint(elf.relocated_names())
+    sets = tuple(name for name in INSTRUCTION_SETS if f"{len(name)}{name}E\0".encode() in names) or ("DEFAULT",)
+    include = sdk.include_dirs[0]
+    defines = [*_ON_EVERY_LINUX, *(f"HAVE_{name}_CPU_DEFINITION" for name in sets[1:])]
+    defines += [macro for macro, sign in _SHOWN_BY_A_NAME.items() if sign in names]
+    defines += ["AT_PER_OPERATOR_HEADERS"] if (include / "ATen" / "ops").is_dir() else []
+    defines += ["USE_CUDA"] if "cuda" in sdk.devices else []
+    config = read_if_present(include / "ATen" / "Config.h")
+    defines += ["TH_BLAS_MKL"] if "#define AT_MKL_ENABLED() 1" in config else []
+    flags = [*filter(_SHAPING_CODE.fullmatch, recorded.split()), *(f"-D{define}" for define in defines)]
+    flags += ["-fopenmp"] if "#define AT_PARALLEL_OPENMP 1" in config else []
+    return BuildFacts(tuple(flags) if recorded else (), sets, binds_to_itself)
+
+
+def is_kernel_file(path: Path) -> bool:
+    """The build compiles these once for each instruction set."""
+    return path.match("ATen/native/cpu/*") or path.match("ATen/native/quantized/cpu/kernels/*")
+
+
+def selectable_sets(sdk: Sdk, facts: BuildFacts) -> tuple[list[str], dict[str, str]]:
+    """Those whose kernels can be chosen here, and the environment that holds libtorch to them."""
+    named = os.environ.get(CHOICE_OF_KERNELS, "" if sdk.target == host_target() else "default")
+    if named.upper() in facts.instruction_sets:
+        # A kernel without a version for AVX-512 takes the one for AVX2.
+        chosen = [*(["AVX2"] if named.upper() == "AVX512" else []), named.upper()]
+        return chosen, {CHOICE_OF_KERNELS: named.lower()}
+    features = set(read_if_present(Path("/proc/cpuinfo")).split())
+    return [name for name in facts.instruction_sets if features.issuperset(INSTRUCTION_SETS[name][0].split())], {}

@@ -1,0 +1,71 @@
+"""What an overlay replaces and what it cannot, from its objects' symbols and the SDK's."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+import msgspec
+
+from torchsmith.binary.library import elf_definitions, exported_names, read_symbols
+from torchsmith.binary.names import demangled
+from torchsmith.sdk.model import Sdk
+from torchsmith.source.overlay.compiling import Unit
+from torchsmith.source.overlay.limits import Refused
+from torchsmith.system.files import read_text
+
+_KERNEL = re.compile(r"at::native::DispatchStub<.*at::native::(?:\w+::)*(\w+?)(?:_DECLARE_DISPATCH_type)?>::[A-Z0-9]+")
+_REGISTERING = re.compile(r"_ZN(5torch7LibraryC|3c1017RegisterOperators|5torch3jit16registerOperator)")
+# Tables of virtual functions, and type information.
+_MADE_BY_THE_COMPILER = "_ZT"
+_LARGEST_SCALAR = 8
+
+
+class Reach(msgspec.Struct):
+    """Of one file, with demangled names."""
+
+    replaced: list[str] = []
+    kernels: list[str] = []
+    unreachable: list[str] = []
+    """The SDK's other files call these directly, and so go on using the old code."""
+
+
+def reach_of(units: Sequence[Unit], sdk: Sdk) -> dict[str, Reach]:
+    libraries = [sdk.libraries[name] for name in ("c10", "torch_cpu") if name in sdk.libraries]
+    exported = frozenset().union(*map(exported_names, libraries))
+    reaches = {unit.name: Reach() for unit in units}
+    for unit in units:
+        if any(_REGISTERING.match(one.name) for one in read_symbols(unit.output).wanted):
+            raise Refused(f"{unit.name} registers operators, which the SDK has registered already")
+        _add(reaches[unit.name], unit, exported, libraries)
+    for name, reach in reaches.items():
+        for names in (reach.replaced, reach.kernels, reach.unreachable):
+            names[:] = sorted(set(names))
+        if reach.unreachable and not (reach.replaced or reach.kernels) and len(reaches) == 1:
+            raise Refused(f"the SDK exports no function of {name}, so nothing would call the new code")
+    if not any(reach.replaced or reach.kernels for reach in reaches.values()):
+        raise Refused(f"with this SDK's options, {', '.join(reaches)} defines nothing that the SDK would call")
+    return reaches
+
+
+def _add(reach: Reach, unit: Unit, exported: frozenset[str], libraries: Sequence[Path]) -> None:
+    own = [one for one in elf_definitions(unit.output) if one.is_strong]
+    hidden = {one.name for one in own if one.is_function and not (one.is_visible and one.name in exported)}
+    for one in own:
+        if one.name not in exported or not one.is_visible or one.name.startswith(_MADE_BY_THE_COMPILER):
+            continue
+        name = demangled(one.name)
+        if one.is_function:
+            reach.replaced.append(name)
+        elif kernel := _KERNEL.fullmatch(name):
+            reach.kernels.append(kernel[1])
+        # A dispatch stub is plain data. The SDK binds to the overlay's copy, so there is still only one.
+        elif one.is_writable and one.size > _LARGEST_SCALAR and not _is_stub(name, unit):
+            raise Refused(f"{unit.name} defines the object {name}, which it and the SDK would both construct")
+    # One that the SDK's symbol table lacks is new. Without such a table, any may be in use.
+    tables = [elf_definitions(path, only=hidden) for path in libraries if hidden]
+    is_stripped = bool(hidden) and not all(elf_definitions(path, only={"_init", "_fini"}) for path in libraries)
+    reach.unreachable += map(demangled, hidden if is_stripped else {one.name for table in tables for one in table})
+
+
+def _is_stub(name: str, unit: Unit) -> bool:
+    return bool(re.search(rf"DEFINE_DISPATCH\(\s*{re.escape(name.rpartition('::')[2])}\s*\)", read_text(unit.source)))

@@ -1,0 +1,158 @@
+"""The steps of `source try`, in order."""
+
+import sys
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+import msgspec
+
+from torchsmith.app import jobs
+from torchsmith.app.running import runner_for
+from torchsmith.app.sanitizers import runtime_to_preload, sanitizer_environment
+from torchsmith.app.setup import BuildOptions, Setup, set_up
+from torchsmith.binary.names import short_name
+from torchsmith.diagnose.finding import listed
+from torchsmith.sdk.model import Sdk
+from torchsmith.source.changes import file_in
+from torchsmith.source.checkout import Checkout, checkout_around, find_checkout, version_numbers
+from torchsmith.source.overlay import limits
+from torchsmith.source.overlay.compiling import compile_units, plan_units
+from torchsmith.source.overlay.linking import link_overlay
+from torchsmith.source.overlay.macros import facts_of, selectable_sets
+from torchsmith.source.overlay.reach import Reach, reach_of
+from torchsmith.source.overlay.running import functions_that_ran, identify, is_python, program_in, with_overlay
+from torchsmith.system.errors import TorchsmithError, UsageError
+from torchsmith.system.files import digest
+from torchsmith.system.home import cache_folder, locked
+from torchsmith.system.process import Command, call
+from torchsmith.system.report import Reporter
+
+
+class Trial(msgspec.Struct, frozen=True):
+    sdk: Path
+    overlay: Path | None = None
+    files: dict[str, Reach] = {}
+    ran: dict[str, list[str]] | None = None
+    status: int = 0
+    commands: tuple[Command, ...] = ()
+    """Of a dry run."""
+
+
+def try_files(
+    typed: Sequence[Path], argv: Sequence[str], folder: Path | None, options: BuildOptions, reporter: Reporter
+) -> Trial:
+    """Without `argv`, it only builds the overlay."""
+    if sys.platform != "linux" or (options.sdk.target and options.sdk.target.system != "linux"):
+        raise UsageError("`source try` needs Linux's loader", "Use `torchsmith source build` here.")
+    checkout = _checkout_of(typed, folder)
+    root = checkout.root if checkout else None
+    files = {_name_of(path, root): path for path in (file_in(root, one) for one in typed)}
+    for name, path in files.items():
+        limits.refuse_unfit_file(path, name)
+    program, used = identify(argv[0]) if argv else ("", None)
+    options = _with_sdk(options, used, checkout)
+    setup = set_up(root or Path(), msgspec.structs.replace(options, accelerate=False), reporter)
+    sdk = setup.recipe.sdk
+    if used and used.libraries["c10"].resolve() != sdk.libraries["c10"].resolve():
+        raise UsageError(f"{argv[0]} uses the libtorch in {used.root}, not the one of --sdk", "Leave out --sdk.")
+    if checkout:
+        limits.refuse_other_version(checkout, sdk)
+        files = _with_edits(files, checkout, sdk, reporter)
+
+    facts = facts_of(sdk)
+    sets, environment = selectable_sets(sdk, facts)
+    work = cache_folder("overlays") / digest(setup.identity, list(files.values()))
+    units = plan_units(files, checkout, setup, options, facts, sets, work)
+    if options.sdk.policy.dry_run:
+        return Trial(sdk.root, commands=tuple(Command(unit.command) for unit in units))
+    command = _command(program, argv[1:], root, setup, options, reporter) if argv else None
+    # Until the command has ended, since a later overlay takes this one's place.
+    with locked(work, "another try of these files", reporter):
+        work.mkdir(exist_ok=True)
+        included = compile_units(units, options.jobs, reporter)
+        if checkout:
+            limits.refuse_other_headers(checkout, sdk, included)
+        reaches = reach_of(units, sdk)
+        overlay = link_overlay(units, setup, options, reporter)
+        _report_reach(reaches, reporter)
+        if command is None:
+            return Trial(sdk.root, overlay, reaches)
+        environment |= command.environment | sanitizer_environment(options.sanitizers)
+        preloads = [*runtime_to_preload(options.sanitizers, setup.toolchain.compiler), overlay]
+        with tempfile.NamedTemporaryFile(prefix="torchsmith-") as witness:
+            runner, log = runner_for(setup, options), Path(witness.name)
+            status = call(with_overlay(Command(command.argv, environment), runner, preloads, log))
+            ran = functions_that_ran(log, overlay, units)
+    _report_run(ran, argv[0], reporter)
+    return Trial(sdk.root, overlay, reaches, ran, status)
+
+
+def _checkout_of(typed: Sequence[Path], folder: Path | None) -> Checkout | None:
+    """A file outside of any checkout may override functions too."""
+    if folder or not typed or not typed[0].is_file():
+        return find_checkout(folder or Path()) if folder or not typed or checkout_around(Path()) else None
+    return find_checkout(typed[0].parent) if checkout_around(typed[0].parent) else None
+
+
+def _name_of(path: Path, root: Path | None) -> str:
+    return path.relative_to(root).as_posix() if root and path.is_relative_to(root) else path.name
+
+
+def _with_sdk(options: BuildOptions, used: Sdk | None, checkout: Checkout | None) -> BuildOptions:
+    """The command's own, or else the release of the checkout's version."""
+    release = checkout and ".".join(map(str, version_numbers(checkout.version)))
+    wanted = options.sdk.sdk or (str(used.root) if used else release)
+    return msgspec.structs.replace(options, sdk=msgspec.structs.replace(options.sdk, sdk=wanted))
+
+
+def _with_edits(named: dict[str, Path], checkout: Checkout, sdk: Sdk, reporter: Reporter) -> dict[str, Path]:
+    edited = limits.edited_files(checkout, sdk)
+    if named:
+        if others := [name for name in edited or () if name not in named]:
+            reporter.note(f"warning: the edits to {listed(others)} are left out")
+        return named
+    files = {name: checkout.root / name for name in limits.require_some(edited, checkout)}
+    for name, path in files.items():
+        limits.refuse_unfit_file(path, name)
+    return files
+
+
+def _command(
+    program: str, arguments: Sequence[str], root: Path | None, setup: Setup, options: BuildOptions, reporter: Reporter
+) -> Command:
+    if Path(program).suffix in (".cpp", ".cc", ".cxx"):
+        on_the_sdk = msgspec.structs.replace(options.sdk, sdk=str(setup.recipe.sdk.root))
+        built = jobs.build([Path(program)], msgspec.structs.replace(options, sdk=on_the_sdk), reporter)
+        return Command((str(*built.programs.values()), *arguments))
+    # There, `import torch` would find the checkout's folder, which has no binaries.
+    is_shadowed = is_python(program) and Path.cwd() == root and not {"-c", "-m"}.isdisjoint(arguments)
+    return Command((program_in(setup.recipe.sdk, program), *arguments), {"PYTHONSAFEPATH": "1"} if is_shadowed else {})
+
+
+def _names(functions: Sequence[str]) -> str:
+    return listed(list(dict.fromkeys(map(short_name, functions))))
+
+
+def _report_reach(reaches: dict[str, Reach], reporter: Reporter) -> None:
+    for name, reach in reaches.items():
+        parts = [_names(reach.replaced)] if reach.replaced else []
+        parts += [f"the kernels of {listed(reach.kernels)}"] if reach.kernels else []
+        reporter.note(f"{name} replaces {', and '.join(parts) or 'nothing, and serves only the other files'}")
+        for function in reach.replaced:
+            reporter.detail(f"replaced: {function}")
+        if unreachable := ", ".join(dict.fromkeys(map(short_name, reach.unreachable))):
+            reporter.note(f"warning: the SDK's other files still call the old {unreachable}")
+
+
+def _report_run(ran: dict[str, list[str]] | None, program: str, reporter: Reporter) -> None:
+    if ran is None:
+        raise TorchsmithError(
+            f"the overlay was never loaded, so nothing that {program} showed came from your edit",
+            "The program must be linked dynamically, and keep LD_PRELOAD and its other variables.",
+        )
+    for name, functions in ran.items():
+        if functions:
+            reporter.note(f"{name} ran: {_names(functions)}")
+        else:
+            reporter.note(f"warning: no code of {name} ran, so this shows nothing about your edit to it")
