@@ -27,13 +27,13 @@ def results_of(operator) -> list:
         for sample in itertools.islice(samples, SAMPLES_OF_EACH):
             outputs = tree_leaves(operator(sample.input, *sample.args, **sample.kwargs))
             tensors = [one.to_dense() for one in outputs if isinstance(one, torch.Tensor)]
-            results += [one.detach().clone() for one in tensors]
+            results += tensors
             if losses := [one.sum().real for one in tensors if one.requires_grad]:
                 inputs = [one for one in tree_leaves([sample.input, sample.args]) if getattr(one, "requires_grad", 0)]
                 results += [one for one in torch.autograd.grad(losses, inputs, allow_unused=True) if one is not None]
     except Exception as error:
         results.append(torch.tensor(list(type(error).__name__.encode())))
-    return results
+    return [torch.empty(one.shape, dtype=one.dtype).copy_(one.detach().to_dense()) for one in results]
 
 
 def differ(one: list, other: list) -> bool:

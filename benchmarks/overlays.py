@@ -23,7 +23,7 @@ def print_table(scratch: Path) -> None:
     checkout, python = scratch / "overlays/tree", scratch / "conda/bin/python"
     packages = ("pytorch=2.6.0=cpu*", "python=3.11", "numpy", "pip")
     shell("micromamba", "create", "--yes", "--override-channels", "-cconda-forge", "-p", python.parents[1], *packages)
-    shell(python, "-m", "pip", "install", "expecttest")
+    shell(python, "-m", "pip", "install", "expecttest", "hypothesis")
     workload = (python, Path(__file__).with_name("operators.py"), scratch / "results.pt")
     operators = shell(*workload).stdout.strip()
     if (again := shell(*workload).stdout) != "different: []\n":

@@ -2,7 +2,7 @@
 
 import click
 
-from torchsmith.cli import building, bundling, diagnosing, exporting, ides, sdks, source
+from torchsmith.cli import building, bundling, diagnosing, exporting, ides, inspecting, sdks, source
 from torchsmith.cli.console import Console, run_to_exit
 from torchsmith.system.errors import WouldInstall
 
@@ -12,6 +12,8 @@ from torchsmith.system.errors import WouldInstall
         building.run,
         building.build,
         building.test,
+        inspecting.debug,
+        inspecting.profile,
         bundling.bundle,
         building.new,
         building.clean,

@@ -69,6 +69,10 @@ defines = click.option(
     "-D", "defines", multiple=True, metavar="NAME[=VALUE]", help="A macro, or a project's CMake variable."
 )
 sanitize = click.option("--sanitize", metavar="NAME,...", help="Find faults as it runs: address, undefined or cuda.")
+debugger = together(
+    click.option("--debugger", metavar="NAME", help="gdb, lldb, cuda-gdb or a path."),
+    click.option("-x", "first_commands", multiple=True, metavar="COMMAND", help="For the debugger to run first."),
+)
 no_accelerate = click.option("--no-accelerate", is_flag=True, help="Build the plain way, with no compiled headers.")
 
 choosing = together(sdk, device, target, glibc, sysroot, compiler, extras, locked, offline, verbose)

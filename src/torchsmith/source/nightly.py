@@ -1,10 +1,10 @@
 """The checkout's own tools/nightly.py, which puts last night's binaries beside its Python code."""
 
-import os
 import sys
 from datetime import date
 from pathlib import Path
 
+from torchsmith.app.environments import python_in
 from torchsmith.sdk.gpu import find_gpus
 from torchsmith.source.checkout import OWN_FOLDER, Checkout
 from torchsmith.system.errors import TorchsmithError
@@ -12,7 +12,7 @@ from torchsmith.system.process import Command
 
 
 def nightly_python(checkout: Checkout) -> Path:
-    return checkout.root / OWN_FOLDER / "nightly-env" / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
+    return python_in(checkout.root / OWN_FOLDER / "nightly-env")
 
 
 def nightly_command(checkout: Checkout, python: Path | None) -> Command:

@@ -3,16 +3,15 @@
 import os
 import platform
 import re
-import sys
 from pathlib import Path
 
-from torchsmith.app.runner import run_tool
+from torchsmith.app.environments import has_installed, install_into, python_in
 from torchsmith.source.checkout import OWN_FOLDER, Checkout, own_folder
 from torchsmith.source.tools import refuse_below_floor
-from torchsmith.system.errors import BuildFailedError, TorchsmithError
+from torchsmith.system.errors import TorchsmithError
 from torchsmith.system.files import digest, read_if_present, stamp
 from torchsmith.system.home import remembered
-from torchsmith.system.process import Command, capture, join_words
+from torchsmith.system.process import capture, join_words
 from torchsmith.system.report import Reporter
 
 _FOR_CODE_GENERATION = {"yaml": "pyyaml", "typing_extensions": "typing_extensions", "setuptools": "setuptools"}
@@ -20,7 +19,7 @@ _OTHER_PYTHON = "Name another interpreter with --python."
 
 
 def private_python(checkout: Checkout) -> Path:
-    return checkout.root / OWN_FOLDER / "python-env" / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
+    return python_in(checkout.root / OWN_FOLDER / "python-env")
 
 
 def requirements_of(checkout: Checkout, *, for_package: bool) -> list[str]:
@@ -57,31 +56,14 @@ def python_for_code_generation(
 
 
 def _prepare_private_python(checkout: Checkout, reporter: Reporter, *, for_package: bool, offline: bool) -> Path:
-    python, wanted = private_python(checkout), requirements_of(checkout, for_package=for_package)
-    folder = python.parents[1]
+    folder, wanted = private_python(checkout).parents[1], requirements_of(checkout, for_package=for_package)
     lists = [read_if_present(checkout.root / name) for name in ("requirements.txt", "pyproject.toml") if for_package]
-    done = folder / f"installed-{digest(wanted, lists)}"
-    if python.exists() and done.exists():
-        return python
-    refuse_old_python(checkout)
-    if for_package:
-        refuse_headless_python()
-    if offline:
-        raise TorchsmithError(
-            "the checkout has no Python environment yet, and --offline forbids a download",
-            f"Run once without --offline, or name a Python that has {', '.join(wanted[:3])} with --python.",
-        )
-    own_folder(checkout.root)
-    if not python.exists():
-        import venv
-
-        venv.create(folder, clear=True, symlinks=os.name != "nt")
-    # torchsmith's own pip fills it, since Debian's Python has no ensurepip.
-    pip = (sys.executable, "-m", "pip", "--python", str(python), "--disable-pip-version-check", "--quiet")
-    failure = BuildFailedError(f"pip could not fill {folder}", f"Check that pip reaches an index. {_OTHER_PYTHON}")
-    run_tool(Command((*pip, "install", *wanted)), "Making the Python environment", failure, reporter)
-    done.touch()
-    return python
+    if not has_installed(folder, wanted, lists):
+        refuse_old_python(checkout)
+        if for_package:
+            refuse_headless_python()
+        own_folder(checkout.root)
+    return install_into(folder, wanted, reporter, offline=offline, state=lists)
 
 
 def _check_named_python(checkout: Checkout, python: Path) -> None:

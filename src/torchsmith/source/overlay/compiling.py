@@ -25,6 +25,7 @@ _VENDORED = (
     *("ideep/include", "ideep/mkl-dnn/include", "XNNPACK/include", "fbgemm/include", "flatbuffers/include"),
     *("kineto/libkineto/include", "nlohmann/include", "miniz-*"),
 )
+_DECLARATIONS = Path(__file__).with_name("declarations")
 _BACKENDS = {
     "ideep|dnnl": "oneDNN",
     "arm_compute": "the Arm Compute Library",
@@ -94,7 +95,7 @@ def _include_flags(checkout: Checkout | None, setup: Setup) -> list[str]:
         folder for parent in ("third_party", "debian") for name in _VENDORED for folder in root.glob(f"{parent}/{name}")
     ]
     own = [root / "aten/src", root, root / "aten/src/ATen/native/quantized/cpu/qnnpack/include"]
-    return [f"-isystem{folder}" for folder in [*own, *vendored]]
+    return [*(f"-isystem{folder}" for folder in [*own, *vendored]), f"-idirafter{_DECLARATIONS}"]
 
 
 def compile_units(units: Sequence[Unit], jobs: int | None, reporter: Reporter) -> set[Path]:
@@ -119,7 +120,7 @@ def _compile(unit: Unit, reporter: Reporter) -> list[str]:
     reporter.detail(join_words(argv))
     outcome = capture(argv, {"LC_ALL": "C"})
     if outcome.status:
-        _refuse_lost_backend(unit, outcome.messages)
+        _refuse_missing_header(unit, outcome.messages)
         reporter.relay(outcome.stderr)
         failure = BuildFailedError(f"{unit.name} does not compile")
         failure.command = argv
@@ -133,10 +134,14 @@ def _compile(unit: Unit, reporter: Reporter) -> list[str]:
     return inputs
 
 
-def _refuse_lost_backend(unit: Unit, messages: str) -> None:
-    if not (missing := re.search(r"fatal error: '?([^\s:']+)'?(?:: No such file| file not found)", messages)):
+def _refuse_missing_header(unit: Unit, messages: str) -> None:
+    missing = re.search(r"fatal error: '?([^\s:']+)'?(?:: No such file| file not found)", messages)
+    is_only_declared = not any("fbgemm/include" in word for word in unit.command)
+    if not missing and not (is_only_declared and re.search(r"error: .*'fbgemm'", messages)):
         return
-    header = missing[1]
+    header = missing[1] if missing else "fbgemm/Fbgemm.h"
+    if any((folder / "templates" / Path(header).name).is_file() for folder in unit.source.parents):
+        raise Refused(f"{unit.name} includes {header}, which the build generates and the SDK does not have")
     if header == "Python.h":
         raise Refused(f"{unit.name} is part of the Python binding, whose functions an overlay cannot reach")
     if backend := next((title for pattern, title in _BACKENDS.items() if re.search(pattern, header)), None):

@@ -83,11 +83,13 @@ def is_kernel_file(path: Path) -> bool:
 
 
 def selectable_sets(sdk: Sdk, facts: BuildFacts) -> tuple[list[str], dict[str, str]]:
-    """Those whose kernels can be chosen here, and the environment that holds libtorch to them."""
-    named = os.environ.get(CHOICE_OF_KERNELS, "" if sdk.target == host_target() else "default")
-    if named.upper() in facts.instruction_sets:
-        # A kernel without a version for AVX-512 takes the one for AVX2.
-        chosen = [*(["AVX2"] if named.upper() == "AVX512" else []), named.upper()]
-        return chosen, {CHOICE_OF_KERNELS: named.lower()}
-    features = set(read_if_present(Path("/proc/cpuinfo")).split())
-    return [name for name in facts.instruction_sets if features.issuperset(INSTRUCTION_SETS[name][0].split())], {}
+    """Those whose kernels will be chosen, and the environment that holds libtorch to them."""
+    features = set(read_if_present(Path("/proc/cpuinfo")).split()) if sdk.target == host_target() else set()
+    usable = [name for name in facts.instruction_sets if features.issuperset(INSTRUCTION_SETS[name][0].split())]
+    named = os.environ.get(CHOICE_OF_KERNELS, "").upper()
+    if named in facts.instruction_sets and named not in usable and sdk.target == host_target():
+        raise Refused(f"this processor lacks {named}", f"Unset {CHOICE_OF_KERNELS}.")
+    named = named if named in facts.instruction_sets else usable[-1]
+    # Without a kernel for AVX-512, libtorch takes the one for AVX2. It takes SVE only at a width of 256 bits.
+    fallback = {"AVX512": ["AVX2"], "SVE256": ["DEFAULT"]}.get(named, [])
+    return [*fallback, named], {CHOICE_OF_KERNELS: named.lower()}

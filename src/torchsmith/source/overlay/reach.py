@@ -43,7 +43,9 @@ def reach_of(units: Sequence[Unit], sdk: Sdk) -> dict[str, Reach]:
         if reach.unreachable and not (reach.replaced or reach.kernels) and len(reaches) == 1:
             raise Refused(f"the SDK exports no function of {name}, so nothing would call the new code")
     if not any(reach.replaced or reach.kernels for reach in reaches.values()):
-        raise Refused(f"with this SDK's options, {', '.join(reaches)} defines nothing that the SDK would call")
+        raise Refused(
+            f"with this SDK's options, {', '.join(reaches)} defines no function or kernel that the SDK would call"
+        )
     return reaches
 
 

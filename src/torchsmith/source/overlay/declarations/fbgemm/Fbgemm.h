@@ -1,0 +1,9 @@
+// For a tree without FBGEMM. ATen/native/cpu/utils.h, which most kernels include, needs only this function of it.
+// The call still goes to the SDK's own FBGEMM.
+#pragma once
+#include <cstdint>
+
+namespace fbgemm {
+template <typename T>
+void transpose_simd(std::int64_t, std::int64_t, const T*, std::int64_t, T*, std::int64_t);
+}
