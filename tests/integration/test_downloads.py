@@ -57,6 +57,7 @@ def test_a_cuda_wheel_is_never_taken_for_the_cpu(cold, server):
     assert not [path for path in downloads(server) if path.startswith("/own")]
 
 
+@pytest.mark.long
 def test_latest_nightly_and_the_list_of_what_can_be_had(cold, server):
     publish(server, "2.9.1")
     publish(server, "2.14.1")

@@ -67,6 +67,7 @@ def test_the_wrapper_compiles_and_links_in_one_command_and_answers_queries(shell
     assert shell("torchsmith-c++", "--version").stdout == shell("c++", "--version").stdout
 
 
+@pytest.mark.long
 def test_a_meson_project(shell, folder, cpu_sdk, tmp_path):
     # No accent here: pkgconf 1.8 puts a backslash before each of its bytes, which Meson cannot read.
     (odd_sdk := tmp_path / "my libtorch").symlink_to(cpu_sdk)
@@ -89,7 +90,7 @@ def test_a_meson_project(shell, folder, cpu_sdk, tmp_path):
     assert f"{odd_sdk}/lib/libtorch_cpu.so" in shell("ldd", "plain/app").stdout
 
 
-@pytest.mark.parametrize("is_unchanged", [True, False])
+@pytest.mark.parametrize("is_unchanged", [pytest.param(True, marks=pytest.mark.long), False])
 def test_a_qmake_project(shell, folder, odd_sdk, is_unchanged):
     need("qmake6", "make")
     main = "#include <QString>\n#undef slots\n" + sum_of_ones('QString("four").size()')

@@ -51,7 +51,9 @@ def test_one_program_builds_and_runs_on_each(shell, folder, request, name):
     assert any(path.name == "libtorch_cuda.so" for path in loaded) == (name == "cuda_sdk")
 
 
-@pytest.mark.parametrize("name", FACTS)
+@pytest.mark.parametrize(
+    "name", ["cpu_sdk", "conda_sdk", "debian_sdk", pytest.param("cuda_sdk", marks=pytest.mark.long)]
+)
 def test_the_recipe_agrees_with_the_stock_package_but_for_the_intended_differences(shell, folder, request, name):
     sdk = request.getfixturevalue(name)
     is_cuda = name == "cuda_sdk"

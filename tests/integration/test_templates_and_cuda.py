@@ -46,6 +46,7 @@ def test_extension_is_called_from_cpp_and_from_python(shell, cpu_sdk, python_wit
     assert re.search(r"from_python \.+ +Passed", report)
 
 
+@pytest.mark.long
 def test_cuda_compiles_and_links_and_runs_where_there_is_a_gpu(shell, cuda_sdk):
     need("nvcc")
     shell.torchsmith("new", "kernel", "--template", "cuda")

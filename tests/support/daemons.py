@@ -15,6 +15,11 @@ def wait_until(condition, seconds=300):
         time.sleep(0.05)
 
 
+def answers(port):
+    with socket.socket() as client:
+        return client.connect_ex(("127.0.0.1", port)) == 0
+
+
 class Daemon:
     def __init__(self, command_for_port):
         with socket.create_server(("127.0.0.1", 0)) as probe:
@@ -22,11 +27,7 @@ class Daemon:
         self.address = f"127.0.0.1:{self.port}"
         argv = list(map(str, command_for_port(self.port)))
         self.process = subprocess.Popen(argv, stdout=subprocess.DEVNULL, start_new_session=True)
-        wait_until(self._answers, 30)
-
-    def _answers(self):
-        with socket.socket() as client:
-            return client.connect_ex(("127.0.0.1", self.port)) == 0
+        wait_until(lambda: answers(self.port), 30)
 
     def kill(self):
         """With its children, as a power cut would."""

@@ -73,6 +73,8 @@ debugger = together(
     click.option("--debugger", metavar="NAME", help="gdb, lldb, cuda-gdb or a path."),
     click.option("-x", "first_commands", multiple=True, metavar="COMMAND", help="For the debugger to run first."),
 )
+checkout = click.option("-C", "checkout", type=PATH, default=".", metavar="DIR", help="The checkout, if not this one.")
+python = click.option("--python", metavar="PATH", help="Use this interpreter, and not a private environment.")
 no_accelerate = click.option("--no-accelerate", is_flag=True, help="Build the plain way, with no compiled headers.")
 
 choosing = together(sdk, device, target, glibc, sysroot, compiler, extras, locked, offline, verbose)
@@ -95,6 +97,14 @@ building = together(
     choosing,
     dry_run,
 )
+
+
+def interpreter(name: str | None) -> Path | None:
+    import shutil
+
+    from torchsmith.system.files import absolute
+
+    return absolute(shutil.which(name) or name) if name else None
 
 
 def console_of(given: Given) -> Console:

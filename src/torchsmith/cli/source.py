@@ -16,31 +16,34 @@ if TYPE_CHECKING:
     from torchsmith.source.tree import Request
 
 
-class _WithWorkers(click.Command):
-    """Lets --workers take every word up to the next option."""
+class _WithLists(click.Command):
+    """Lets --workers and --debug-info take every word up to the next option."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         words: list[str] = []
         for word in args:
-            follows_a_worker = words[-2:-1] == ["--workers"] and not word.startswith("-")
-            words += ["--workers", word] if follows_a_worker else [word]
+            goes_on = words[-2:-1] in (["--workers"], ["--debug-info"]) and not word.startswith("-")
+            words += [words[-2], word] if goes_on else [word]
         return super().parse_args(ctx, words)
 
 
-_checkout = click.option("-C", "checkout", type=PATH, default=".", metavar="DIR", help="The checkout, if not this one.")
-_python = click.option("--python", metavar="PATH", help="Use this interpreter, and not a private environment.")
 _tree = options.together(
-    _checkout,
+    options.checkout,
     click.option("--profile", metavar="NAME", help="minimal, libtorch, python, cuda, debug, asan, embedded or yours."),
     options.target,
     click.option("--release", is_flag=True, help="Optimise for speed, whatever the profile says."),
     click.option("-g", "debug_info", is_flag=True, help="Add debug information."),
+    click.option(
+        "--debug-info", "debug_files", multiple=True, type=PATH, metavar="FILE...", help="Give only these -g -O0."
+    ),
+    click.option("--no-debug-info", "undo_debug_files", is_flag=True, help="Undo --debug-info."),
+    options.sanitize,
     click.option("-o", "output", type=PATH, metavar="DIR", help="The build tree, if not the profile's own."),
     click.option("--set", "assignments", multiple=True, metavar="NAME=VALUE", help="One of PyTorch's build options."),
     click.option("-D", "defines", multiple=True, metavar="NAME=VALUE", help="Any CMake variable, unchecked."),
     click.option("--compiler", metavar="PATH", help="Use this C++ compiler, and the C compiler beside it."),
     click.option("--pch/--no-pch", default=None, help="Precompile the common headers."),
-    _python,
+    options.python,
     click.option("--prefix", "prefixes", multiple=True, type=PATH, metavar="DIR", help="Find libraries there too."),
     options.sysroot,
     options.glibc,
@@ -56,13 +59,8 @@ _tree = options.together(
 )
 
 
-def _interpreter(name: str | None) -> Path | None:
-    import shutil
-
-    return absolute(shutil.which(name) or name) if name else None
-
-
 def _request(given: options.Given) -> "Request":
+    from torchsmith.app.sanitizers import parse_sanitizers
     from torchsmith.source.options import parse_assignments
     from torchsmith.source.tree import Choices, Request
 
@@ -73,13 +71,13 @@ def _request(given: options.Given) -> "Request":
         # The tree keeps it, and the next command may start in another folder.
         compiler=str(absolute(compiler)) if compiler and Path(compiler).is_file() else compiler,
         pch=given["pch"],
-        python=_interpreter(given["python"]),
+        python=options.interpreter(given["python"]),
         prefixes=tuple(map(absolute, given["prefixes"])),
         sysroot=given["sysroot"] and absolute(given["sysroot"]),
         glibc=given["glibc"],
     )
     same_name = {name: given[name] for name in Request.__struct_fields__ if name in given}
-    return Request(folder=given["output"], choices=choices, **same_name)
+    return Request(folder=given["output"], choices=choices, sanitizers=parse_sanitizers(given["sanitize"]), **same_name)
 
 
 def _show_dry_run(request: "Request", targets: tuple[str, ...], console: Console) -> None:
@@ -88,7 +86,7 @@ def _show_dry_run(request: "Request", targets: tuple[str, ...], console: Console
     show_steps(would_build(request, targets, console), console)
 
 
-@click.group(commands=[contributing.try_edits])
+@click.group(commands=contributing.COMMANDS)
 def source() -> None:
     """Build, test and install PyTorch itself."""
 
@@ -99,7 +97,7 @@ def source() -> None:
 @click.option("-o", "output", type=PATH, metavar="DIR", help="Where a clone goes. Default: ./pytorch")
 @click.option("--full-history", is_flag=True, help="Clone every commit of a tag's past too.")
 @click.option("--nightly", is_flag=True, help="Take the nightly's binaries, to work on Python code with no build.")
-@options.together(_python, options.offline, options.verbose, options.dry_run)
+@options.together(options.python, options.offline, options.verbose, options.dry_run)
 def setup(what: str | None, ref: str | None, output: Path | None, full_history: bool, **given: Any) -> None:
     """Clone or adopt a checkout, and make it ready to build."""
     from torchsmith.source.setup import Setup, origin_of
@@ -107,12 +105,12 @@ def setup(what: str | None, ref: str | None, output: Path | None, full_history: 
     console = options.console_of(given)
     origin = origin_of(what, ref, output, full_history=full_history)
     flags = {name: given[name] for name in ("nightly", "offline", "dry_run")}
-    work = Setup(console, _interpreter(given["python"]), **flags)
+    work = Setup(console, options.interpreter(given["python"]), **flags)
     folder = work.run(origin)
     console.result("".join(f"{command}\n" for command in work.skipped) if given["dry_run"] else f"{folder}\n")
 
 
-@source.command(cls=_WithWorkers, epilog="Example: torchsmith source build --profile libtorch --set USE_DISTRIBUTED=0")
+@source.command(cls=_WithLists, epilog="Example: torchsmith source build --profile libtorch --set USE_DISTRIBUTED=0")
 @click.argument("targets", nargs=-1, metavar="[TARGET...]")
 @click.option("--configure-only", is_flag=True, help="Stop before the first compile.")
 @options.together(_tree, options.as_json)
@@ -142,24 +140,38 @@ def build(targets: tuple[str, ...], configure_only: bool, as_json: bool, **given
     )
 
 
-@source.command(cls=_WithWorkers, epilog="Example: torchsmith source test c10/test/core/Device_test.cpp")
+@source.command(cls=_WithLists, epilog="Example: torchsmith source test c10/test/core/Device_test.cpp")
 @click.argument("what", metavar="FILE | PROGRAM")
 @click.option("--filter", "pattern", metavar="PATTERN", help="Only the cases that match.")
-@_tree
-def test(what: str, pattern: str | None, **given: Any) -> None:
+@click.option("--debug", is_flag=True, help="Run it in a debugger that shows tensors.")
+@options.together(options.debugger, _tree)
+def test(what: str, pattern: str | None, debug: bool, **given: Any) -> int | None:
     """Build what one test needs, and run it."""
     from torchsmith.cli.aftermath import explaining
-    from torchsmith.source.testing import request_for, run_test
+    from torchsmith.source.testing import commands_for, request_for, run_test
 
     console = options.console_of(given)
     request = request_for(what, _request(given))
     if request.dry_run:
-        return _show_dry_run(request, (), console)
-    with explaining(console):
-        return run_test(what, pattern, request, console)
+        _show_dry_run(request, (), console)
+    elif debug or given["debugger"]:
+        from torchsmith.app.inspecting.debugger import find_debugger, under_debugger
+        from torchsmith.system.errors import UsageError
+        from torchsmith.system.process import hand_over
+
+        if request.target:
+            raise UsageError("--debug is for a test on this machine", "Leave out --target.")
+        debugger = find_debugger(given["debugger"], has_cuda_code=what.endswith(".cu"))
+        with explaining(console):
+            command = commands_for(what, pattern, request, console, to_debug=True)[0]
+        return hand_over(under_debugger(command, debugger, given["first_commands"]))
+    else:
+        with explaining(console):
+            run_test(what, pattern, request, console)
+    return None
 
 
-@source.command(cls=_WithWorkers, epilog="Example: torchsmith source install --profile libtorch --zip libtorch.zip")
+@source.command(cls=_WithLists, epilog="Example: torchsmith source install --profile libtorch --zip libtorch.zip")
 @click.option("--zip", "archive", type=PATH, metavar="FILE", help="Write a libtorch zip, and leave the store alone.")
 @options.together(_tree, options.as_json)
 def install(archive: Path | None, as_json: bool, **given: Any) -> None:
@@ -177,7 +189,7 @@ def install(archive: Path | None, as_json: bool, **given: Any) -> None:
 
 @source.command("options", epilog="Example: torchsmith source options cuda")
 @click.argument("word", default="", metavar="[WORD]")
-@options.together(_checkout, options.as_json)
+@options.together(options.checkout, options.as_json)
 def list_options(word: str, checkout: Path, as_json: bool) -> None:
     """List what --set takes in this checkout."""
     from torchsmith.source.checkout import find_checkout

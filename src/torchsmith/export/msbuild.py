@@ -35,7 +35,9 @@ _SHEET = """\
     </Link>
   </ItemDefinitionGroup>
   <ItemGroup>
-{dlls}  </ItemGroup>
+{dlls}    <Natvis Include="$(MSBuildThisFileDirectory)torch.natvis"
+        Condition="Exists('$(MSBuildThisFileDirectory)torch.natvis')" />
+  </ItemGroup>
   <!-- The SDK decides the C runtime in every configuration, even where the project or one file sets its own. -->
   <Target Name="TorchsmithMatchSdk" BeforeTargets="ClCompile">
     <Error Condition="'$(Platform)' != '{platform}'"

@@ -5,11 +5,14 @@ import sys
 from pathlib import Path, PureWindowsPath
 from xml.sax.saxutils import quoteattr
 
+from torchsmith.app.inspecting.debugger import NATVIS, PRINTERS
 from torchsmith.ide.jsonc import Default, Json
 from torchsmith.ide.presets import BUILD_FOLDER, DEBUG_PRESET
-from torchsmith.ide.workspace import Workspace
+from torchsmith.ide.workspace import GENERATED, Workspace
 from torchsmith.recipe.model import Recipe
+from torchsmith.system.files import read_if_present
 from torchsmith.system.process import join_words
+from torchsmith.system.report import Reporter
 from torchsmith.system.target import Target
 from torchsmith.toolchain.compiler import Compiler
 
@@ -118,9 +121,13 @@ def vscode_for_sources(recipe: Recipe, compiler: Compiler, choices: list[str], *
 def _launch(name: str, program: str, task: Json, target: Target, arguments: Json) -> dict[str, Json]:
     debuggers = {"windows": {"type": "cppvsdbg"}, "macos": {"type": "cppdbg", "MIMode": "lldb"}}
     debugger = debuggers.get(target.system, {"type": "cppdbg", "MIMode": "gdb"})
+    own = f"${{workspaceFolder}}/{GENERATED}"
+    load = f'command script import "{own}/{PRINTERS}"' if target.system == "macos" else f"source {own}/{PRINTERS}"
+    commands = [{"text": text, "ignoreFailures": True} for text in ("-enable-pretty-printing", load)]
+    printers = {"visualizerFile": f"{own}/{NATVIS}"} if target.system == "windows" else {"setupCommands": commands}
     return {
         "name": name,
-        **{key: Default(value) for key, value in debugger.items()},
+        **{key: Default(value) for key, value in {**debugger, **printers}.items()},
         "request": "launch",
         "program": program,
         "args": arguments,
@@ -139,6 +146,18 @@ def _vscode_files(
         ".vscode/launch.json": {"version": Default("0.2.0"), "configurations": launches or Default([])},
         ".vscode/extensions.json": {"recommendations": Default(extensions)},
     }
+
+
+def debugger_start_up(workspace: Workspace, reporter: Reporter) -> dict[Path, str]:
+    """CLion has no setting for printers, but reads the project's .gdbinit or .lldbinit. One of the user's stays."""
+    name, line = ".gdbinit", f"source {workspace.folder / GENERATED / PRINTERS}"
+    if workspace.target.system == "macos":
+        name, line = ".lldbinit", f"command script import --relative-to-command-file {GENERATED}/{PRINTERS}"
+    if workspace.target.system != "windows" and not (workspace.folder / name).exists():
+        return {workspace.folder / name: f"{line}\n"}
+    if workspace.target.system != "windows" and PRINTERS not in read_if_present(workspace.folder / name):
+        reporter.note(f"to see tensors in the debugger, add to {name}: {line}")
+    return {}
 
 
 def clion(workspace: Workspace) -> dict[Path, str]:

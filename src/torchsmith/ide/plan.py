@@ -5,13 +5,14 @@ from pathlib import Path
 import msgspec
 
 from torchsmith.accelerate.command import CXX_SUFFIXES
+from torchsmith.app.inspecting.debugger import NATVIS, PRINTERS, natvis_text, printers_text
 from torchsmith.app.setup import BuildOptions, recipe_for_export, set_up
 from torchsmith.export.msbuild import SHEET_NAME, property_sheet
 from torchsmith.ide import editors, jsonc, presets
 from torchsmith.ide.document import open_document
 from torchsmith.ide.editors import Merges
 from torchsmith.ide.vcxproj import with_sheet_imported
-from torchsmith.ide.workspace import checkout_workspace, is_pytorch_checkout, project_workspace
+from torchsmith.ide.workspace import GENERATED, checkout_workspace, is_pytorch_checkout, project_workspace
 from torchsmith.sdk.obtain import parse_reference
 from torchsmith.system.errors import TorchsmithError, UsageError
 from torchsmith.system.files import absolute
@@ -46,7 +47,7 @@ def plan_ide(folder: Path, request: IdeRequest, options: BuildOptions, reporter:
     elif is_cmake:
         files = _for_cmake(folder, request, options, reporter)
     elif request.ide == "vscode" and any(path.suffix in CXX_SUFFIXES for path in folder.iterdir()):
-        files = _merged(folder, _for_sources(folder, request, options, reporter))
+        files = _merged(folder, _for_sources(folder, request, options, reporter)) | _printers(folder)
     else:
         kinds = {"vs": " or .vcxproj", "vscode": " or C++ source"}.get(request.ide, "")
         raise TorchsmithError(f"{folder} has no CMakeLists.txt{kinds}", "Start a project with `torchsmith new`.")
@@ -58,7 +59,13 @@ def _for_vcxproj(folder: Path, projects: list[Path], options: BuildOptions, repo
         document.path: document.encoded(with_sheet_imported(document)) for document in map(open_document, projects)
     }
     sheet = property_sheet(recipe_for_export(folder, options, reporter, for_windows=True)).encode()
-    return {**{project.parent / SHEET_NAME: sheet for project in projects}, **edited}
+    own = {SHEET_NAME: sheet, NATVIS: natvis_text().encode()}
+    return {**{project.parent / name: data for project in projects for name, data in own.items()}, **edited}
+
+
+def _printers(folder: Path) -> dict[Path, bytes]:
+    texts = {PRINTERS: printers_text(), NATVIS: natvis_text(), ".gitignore": "*\n"}
+    return {folder / GENERATED / name: text.encode() for name, text in texts.items()}
 
 
 def _for_cmake(folder: Path, request: IdeRequest, options: BuildOptions, reporter: Reporter) -> dict[Path, bytes]:
@@ -70,6 +77,10 @@ def _for_cmake(folder: Path, request: IdeRequest, options: BuildOptions, reporte
     workspace = describe(folder, options, request.program, arguments, reporter)
     if request.pattern and len(workspace.programs) > 1:
         raise UsageError(f"--filter is for one program of {', '.join(workspace.programs)}", "Choose it with --program.")
+    if workspace.target.system == "windows":
+        # The linker puts it into the program's PDB, where any debugger of Microsoft's finds it.
+        natvis = {"CMAKE_EXE_LINKER_FLAGS_DEBUG_INIT": f'"/NATVIS:{(folder / GENERATED / NATVIS).as_posix()}"'}
+        workspace = msgspec.structs.replace(workspace, variables=natvis | workspace.variables)
     merges = {_PRESETS: presets.user_presets(workspace, jsonc.parse(open_document(folder / _PRESETS)))}
     own = dict(workspace.files)
     if workspace.destination:
@@ -82,8 +93,8 @@ def _for_cmake(folder: Path, request: IdeRequest, options: BuildOptions, reporte
     elif request.ide == "vscode":
         merges |= editors.vscode(workspace, clangd=request.clangd)
     else:
-        own |= editors.clion(workspace)
-    return {**{path: text.encode() for path, text in own.items()}, **_merged(folder, merges)}
+        own |= editors.clion(workspace) | editors.debugger_start_up(workspace, reporter)
+    return {**{path: text.encode() for path, text in own.items()}, **_printers(folder), **_merged(folder, merges)}
 
 
 def _for_sources(folder: Path, request: IdeRequest, options: BuildOptions, reporter: Reporter) -> Merges:

@@ -23,6 +23,7 @@ class Profile(msgspec.Struct, frozen=True, rename="kebab", omit_defaults=True):
     defines: Values = {}
     optimise: Literal["none", "speed", "size"] | None = None
     debug_info: bool | None = None
+    sanitize: tuple[Literal["address", "undefined"], ...] = ()
     python: bool | None = None
     pch: bool | None = None
     compiler: _Text | None = None

@@ -8,8 +8,10 @@ import msgspec
 
 from torchsmith.source.checkout import own_folder
 from torchsmith.source.cmake_code import is_on
+from torchsmith.source.debug_files import choose_debug_files
 from torchsmith.source.dependencies import functions_cpuinfo_lacks, how_to_get
 from torchsmith.source.drift import Drift, find_drift
+from torchsmith.source.generated import keeping_edits
 from torchsmith.source.ninja import choose_jobs, run_ninja
 from torchsmith.source.plan import Plan, make_plan
 from torchsmith.source.python_env import python_for_code_generation
@@ -46,6 +48,8 @@ class Builder:
         if self.drift or record is None:
             record = self._configure(self.drift or Drift("", is_fresh=True))
         self.record = record
+        if request.debug_files or request.undo_debug_files:
+            choose_debug_files(self.tree, request.debug_files, reporter, undo=request.undo_debug_files)
         for fallback in record.fallbacks:
             if fallback.option in _DEVICES and is_on(fallback.asked):
                 # The next command tries again, since the cure lies outside the tree.
@@ -158,5 +162,8 @@ def configured(
     plan, sharing = planned(request, reporter)
     check(plan)
     # For the whole checkout, since all of its trees generate code among its sources.
-    with locked(own_folder(plan.tree.checkout.root) / "checkout", "another build in this checkout", reporter):
+    with (
+        locked(own_folder(plan.tree.checkout.root) / "checkout", "another build in this checkout", reporter),
+        keeping_edits(plan.tree, reporter),
+    ):
         yield Builder(plan, request, sharing, reporter)

@@ -3,6 +3,10 @@
 # rebuilds nothing.
 launcher=@LAUNCHER@
 
+# The files of --debug-info.
+case "$* " in
+@DEBUG_FILES@esac
+
 case "$*" in
   *c++-header*) ;;
   *cmake_pch.hxx*)

@@ -1,12 +1,13 @@
 """Turns a checkout, a profile and the user's choices into what CMake is told. Nothing in the checkout is written."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import msgspec
 
+from torchsmith.app.sanitizers import runtime_to_preload, sanitizer_environment, sanitizer_flags
 from torchsmith.export.quoting import cmake_value, refuse
 from torchsmith.project.profiles import Profile, Values
 from torchsmith.project.settings import SETTINGS_FILE
@@ -74,6 +75,8 @@ class Plan(msgspec.Struct, frozen=True):
         # From 2.14 on, a variable of the environment would overrule an option of the same name.
         return {
             **self.toolchain.environment,
+            # The build runs generators that it has compiled.
+            **sanitizer_environment(self.tree.profile.sanitize),
             **{name: value for name, value in self.asked.items() if name in os.environ},
         }
 
@@ -121,7 +124,7 @@ def make_plan(tree: Tree, request: Request, reporter: Reporter) -> Plan:
     has_pch = bool(profile.pch if choices.pch is None else choices.pch)
 
     machine = compiler_variables(toolchain, may_use_cc=not (choices.compiler or profile.compiler))
-    machine |= _flag_variables(toolchain, cross, choices, linker_flags, has_pch=has_pch)
+    machine |= _flag_variables(toolchain, cross, choices, linker_flags, profile.sanitize, has_pch=has_pch)
     variables = {
         **_usual_variables(tree, python),
         **_build_type(profile, for_cl=toolchain.compiler.speaks_msvc),
@@ -231,11 +234,21 @@ def _build_type(profile: Profile, *, for_cl: bool) -> dict[str, str]:
 
 
 def _flag_variables(
-    toolchain: Toolchain, cross: "Cross | None", choices: Choices, linker_flags: list[str], *, has_pch: bool
+    toolchain: Toolchain,
+    cross: "Cross | None",
+    choices: Choices,
+    linker_flags: list[str],
+    sanitizers: Sequence[str],
+    *,
+    has_pch: bool,
 ) -> dict[str, str]:
     """CMake adds CXXFLAGS and LDFLAGS to these."""
     compiling = cross.compile_flags() if cross else [f"-I{prefix / 'include'}" for prefix in choices.prefixes]
     linking = [*linker_flags, *(cross.link_flags() if cross else [])]
+    compiling += sanitizer_flags(sanitizers)
+    if toolchain.compiler.family == "clang" and (runtime := runtime_to_preload(sanitizers, toolchain.compiler)):
+        # By itself, Clang links it statically, and into programs alone.
+        linking += ["-shared-libasan", f"-Wl,-rpath,{runtime[0].parent}"]
     # With a time in it, no two precompiled headers would be the same to the cache.
     timeless = ["-Xclang", "-fno-pch-timestamp"] if has_pch and toolchain.compiler.family == "clang" else []
     words = {"CMAKE_C_FLAGS_INIT": compiling, "CMAKE_CXX_FLAGS_INIT": [*compiling, *timeless]}

@@ -12,6 +12,7 @@ from pathlib import Path
 import msgspec
 
 from torchsmith.source.checkout import version_numbers
+from torchsmith.source.debug_files import launcher_cases
 from torchsmith.source.tools import version_text
 from torchsmith.source.tree import Request, Tree
 from torchsmith.system.errors import TorchsmithError, UsageError
@@ -118,7 +119,7 @@ def shared(
         else:
             launcher, environment["CCACHE_PREFIX"] = launcher or "distcc", "distcc"
     script = Path(__file__).with_name("launch.sh").read_text().replace("@LAUNCHER@", shlex.quote(launcher))
-    write_if_changed(tree.own / "launch", script, executable=True)
+    write_if_changed(tree.own / "launch", script.replace("@DEBUG_FILES@", launcher_cases(tree)), executable=True)
     if sharing.tool_name == "sccache":
         with _sccache_server(sharing, reporter) as own:
             yield environment | own

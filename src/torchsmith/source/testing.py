@@ -11,9 +11,11 @@ import msgspec
 
 from torchsmith.app.cmake.file_api import CMakeTarget, every_target
 from torchsmith.app.cmake.testing import is_googletest, matches, run_tests
+from torchsmith.app.sanitizers import preload_environment, sanitizer_environment, sanitizer_runner
 from torchsmith.source.build import configured
 from torchsmith.source.changes import file_in
-from torchsmith.source.checkout import Checkout, find_checkout
+from torchsmith.source.checkout import Checkout
+from torchsmith.source.debug_files import debug_files
 from torchsmith.source.nightly import nightly_python
 from torchsmith.source.plan import Plan
 from torchsmith.source.python_env import python_for_code_generation
@@ -62,16 +64,38 @@ def _file_named(what: str, checkout: Checkout) -> Path | None:
     return path.relative_to(checkout.root)
 
 
-def run_test(what: str, pattern: str | None, request: Request, reporter: Reporter) -> None:
-    file = _file_named(what, find_checkout(request.checkout))
+def commands_for(
+    what: str, pattern: str | None, request: Request, reporter: Reporter, *, to_debug: bool = False
+) -> list[Command]:
+    """Builds what they need."""
+    tree = find_tree(request)
+    file, names = _file_named(what, tree.checkout), (*tree.profile.sanitize, *request.sanitizers)
+    checker = () if to_debug else sanitizer_runner(names)
     if file and file.suffix == ".py":
-        return _run_python_test(file, pattern, request, reporter)
-    with configured(request, reporter) as builder:
-        plan = builder.plan
-        runner = plan.cross.runner() if plan.cross else ()
-        programs = _programs_for(what, file, plan)
-        builder.build([program.name for program in programs])
-    return run_tests([_command_for(program, file, pattern, plan, runner) for program in programs])
+        commands = [_python_command(file, pattern, request, reporter)]
+    else:
+        with configured(request, reporter) as builder:
+            plan = builder.plan
+            runner = plan.cross.runner() if plan.cross else ()
+            programs = _programs_for(what, file, plan)
+            builder.build([program.name for program in programs])
+        commands = [_command_for(program, file, pattern, plan, runner) for program in programs]
+    if to_debug and not (tree.profile.debug_info or debug_files(tree)):
+        reporter.note(
+            "this tree has no line numbers. `--debug-info FILE...` adds them in seconds, and -g for all files"
+        )
+    # GoogleTest would catch an exception, and go on after a failed check.
+    stops = {"GTEST_BREAK_ON_FAILURE": "1", "GTEST_CATCH_EXCEPTIONS": "0"} if to_debug else {}
+    added = sanitizer_environment(names) | stops
+    return [Command((*checker, *one.argv), one.environment | added, one.folder) for one in commands]
+
+
+def run_test(what: str, pattern: str | None, request: Request, reporter: Reporter) -> None:
+    commands = commands_for(what, pattern, request, reporter)
+    if Path(what).suffix == ".py":
+        _run_python_test(commands[0], what, reporter)
+    else:
+        run_tests(commands)
 
 
 def _programs_for(what: str, file: Path | None, plan: Plan) -> list[CMakeTarget]:
@@ -134,7 +158,7 @@ def _cases_of(argv: Sequence[str]) -> dict[str, str]:
     }
 
 
-def _run_python_test(file: Path, pattern: str | None, request: Request, reporter: Reporter) -> None:
+def _python_command(file: Path, pattern: str | None, request: Request, reporter: Reporter) -> Command:
     tree = find_tree(request)
     root, text = tree.checkout.root, read_text(tree.checkout.root / file)
     environment = {}
@@ -150,9 +174,13 @@ def _run_python_test(file: Path, pattern: str | None, request: Request, reporter
         with configured(request, reporter) as builder:
             builder.build()
         python = builder.plan.python
+        environment |= preload_environment(tree.profile.sanitize, builder.plan.toolchain.compiler)
     # A file without a main block would run nothing, and pass.
     start = (str(file),) if "__main__" in text else ("-m", "unittest", str(file))
-    command = Command((str(python), *start, *(("-k", pattern) if pattern else ())), environment, root)
+    return Command((str(python), *start, *(("-k", pattern) if pattern else ())), environment, root)
+
+
+def _run_python_test(command: Command, file: str, reporter: Reporter) -> None:
     reporter.detail(str(command))
     with tempfile.TemporaryFile() as log:
         status, output = watch(command, log, sys.stdout.buffer, sys.stderr.buffer), log.read()

@@ -54,6 +54,9 @@ class Request(msgspec.Struct, frozen=True):
     workers: tuple[str, ...] = ()
     offline: bool = False
     dry_run: bool = False
+    sanitizers: tuple[str, ...] = ()
+    debug_files: tuple[Path, ...] = ()
+    undo_debug_files: bool = False
 
 
 class Fallback(msgspec.Struct, frozen=True):
@@ -122,6 +125,10 @@ def find_tree(request: Request) -> Tree:
         profile, parts = msgspec.structs.replace(profile, optimise="speed"), [*parts, "release"]
     if request.debug_info and not profile.debug_info:
         profile, parts = msgspec.structs.replace(profile, debug_info=True), [*parts, "g"]
+    if compiled := sorted(set(request.sanitizers).difference(["cuda"], profile.sanitize)):
+        # A report is of little use without line numbers.
+        profile = msgspec.structs.replace(profile, sanitize=(*profile.sanitize, *compiled), debug_info=True)
+        parts += compiled
     folder = request.folder or checkout.root / OWN_FOLDER / re.sub(r"[^\w-]", "_", "-".join(parts))
     tree = Tree(checkout, project, name, profile, absolute(folder).resolve())
     _refuse_foreign_folder(tree)

@@ -140,6 +140,8 @@ def hand_over(command: Command) -> int:
     # Python ignores these two, and a program would inherit that.
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
+    if command.folder:
+        os.chdir(command.folder)
     return os.execvpe(command.argv[0], command.argv, {**os.environ, **command.environment})
 
 

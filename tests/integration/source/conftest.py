@@ -1,3 +1,4 @@
+import shutil
 import sys
 
 import pytest
@@ -28,6 +29,25 @@ def generator_python(once, shared):
         shared(sys.executable, "-m", "pip", "--python", folder / "bin/python", "install", "--no-compile", *packages)
 
     return once("generator-python", fill) / "bin/python"
+
+
+@pytest.fixture
+def checkout(pytorch, folder):
+    return shutil.copytree(pytorch, folder / "pytorch", symlinks=True)
+
+
+@pytest.fixture
+def commit_all(shared):
+    """Makes a folder a git checkout, or adds a commit to one."""
+    need("git")
+
+    def commit(root):
+        settings = (["config", "user.name", "t"], ["config", "user.email", "t@example.invalid"])
+        for words in (["init"], *settings, ["add", "."], ["commit", "--message=Work"]):
+            shared("git", *words, cwd=root)
+        return root
+
+    return commit
 
 
 @pytest.fixture

@@ -109,6 +109,39 @@ def test_a_test_is_found_by_its_file_or_its_program(small, folder):
     assert "Did you mean one_test.cpp" in small("test", "c10/test/one_tests.cpp", status=2).stderr
 
 
+def test_debug_info_rebuilds_one_file_of_an_optimised_tree_and_is_undone(small, builder, folder):
+    def files_with_lines():
+        lines = builder("readelf", "--debug-dump=line", folder / f"{TREE}-release/lib/libc10.so").stdout
+        return [name for name in ("one.cpp", "two.cpp") if name in lines]
+
+    small("build", "--release")
+    assert (report(small, "--release", "--debug-info", "c10/two.cpp")["built"]["steps"], files_with_lines()) == (
+        2,
+        ["two.cpp"],
+    )
+    assert report(small, "--release")["built"]["steps"] == 0
+    assert "does not compile c10/one.h" in small("build", "--release", "--debug-info", "c10/one.h", status=2).stderr
+    assert (report(small, "--release", "--no-debug-info")["built"]["steps"], files_with_lines()) == (2, [])
+
+
+def test_an_edit_to_a_generated_file_is_kept_with_a_warning(small, folder):
+    rule = "add_custom_command(OUTPUT made.h COMMAND cp ${CMAKE_SOURCE_DIR}/c10/one.h made.h DEPENDS c10/one.h)"
+    write_tree(folder, {"CMakeLists.txt": f"{LISTS}{rule}\ntarget_sources(c10 PRIVATE made.h)\n"})
+    assert "is generated" not in small("build").stderr + small("build").stderr
+    write_tree(folder, {f"{TREE}/made.h": "// mine\n"})
+    write_tree(folder, {"c10/one.h": "int one(void);\n"})
+    assert "made.h is generated" in small("build").stderr
+    assert [path.read_text() for path in (folder / TREE / "torchsmith/edited").iterdir()] == ["// mine\n"]
+
+
+def test_a_sanitized_tree_reports_an_overflow(small, folder):
+    need("/usr/include/gtest")
+    write_tree(folder, {"c10/one.cpp": "int one() { return (new int[1]{1})[1]; }\n"})
+    result = small("test", "c10/test/one_test.cpp", "--sanitize", "address,undefined", status=1)
+    assert "heap-buffer-overflow" in result.stderr and "c10/one.cpp:1" in result.stderr
+    assert (folder / f"{TREE}-address-undefined").is_dir()
+
+
 def test_a_zip_has_the_libraries_that_its_own_need(small, builder, folder):
     need("/usr/include/png.h")
     uses_png = "#include <png.h>\nint two() { return png_access_version_number(); }\n"

@@ -1,6 +1,7 @@
 """On Debian's PyTorch 2.6.0."""
 
 import json
+import re
 import shutil
 
 import pytest
@@ -8,11 +9,6 @@ from support.commands import need
 from support.daemons import distccd, redis, wait_until
 
 DEVICE_TEST = "c10/test/core/Device_test.cpp"
-
-
-@pytest.fixture
-def checkout(pytorch, folder):
-    return shutil.copytree(pytorch, folder / "pytorch", symlinks=True)
 
 
 def test_c10_builds_on_two_workers_of_which_one_dies_and_its_test_passes(builder, checkout):
@@ -37,6 +33,14 @@ def test_c10_builds_on_two_workers_of_which_one_dies_and_its_test_passes(builder
     assert "[  PASSED  ]" in result.stdout and "configuring" not in result.stderr
     assert not (checkout / "build-torchsmith/minimal/aten/src/ATen/Functions.h").exists()
     assert "nothing to build" in builder.torchsmith("source", "build", "c10", cwd=checkout).stderr
+
+    # Here, since a second build of c10 would take as long again.
+    report = builder.json("source", "build", "c10", "--debug-info", "c10/core/Device.cpp", cwd=checkout)
+    assert (report["built"]["steps"], report["configured_because"]) == (2, None)
+    stop = ("--debug", "-x", "break parse_type", "-x", "run")
+    assert re.search(
+        r"at .*c10/core/Device.cpp:\d+", builder.torchsmith("source", "test", DEVICE_TEST, *stop, cwd=checkout).stdout
+    )
 
 
 def test_the_device_test_cross_builds_with_the_new_abi(builder, checkout, debian_for, conda_mirror, generator_python):

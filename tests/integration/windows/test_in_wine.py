@@ -3,6 +3,7 @@
 import json
 import re
 
+import pytest
 from support.commands import REPOSITORY
 from support.miniature import write_tree
 from support.windows import SOURCES, from_z, imports_of, on_z
@@ -49,6 +50,7 @@ def test_a_program_that_is_running_does_not_stop_its_rebuild(windows, folder):
         running.communicate("\n")
 
 
+@pytest.mark.long
 def test_the_fast_path_of_both_compilers_with_debug_information_and_a_long_command(
     windows, folder, windows_sdk, tmp_path
 ):

@@ -1,0 +1,156 @@
+"""`source try`, over real builds of libtorch."""
+
+import json
+import sys
+
+import pytest
+from support.checkout import write_checkout
+from support.commands import need
+from support.miniature import write_tree
+
+from torchsmith.sdk.spec import DEFAULT_RELEASE
+
+RELU = """\
+#include <ATen/core/Tensor.h>
+namespace at::native {
+TORCH_API Tensor relu(const Tensor& self) { return self.clamp_min(0).add(42); }
+}
+"""
+THREADS = """\
+namespace at { __attribute__((visibility("default"))) int get_num_threads() { return 77; } }
+"""
+NATIVE = "aten/src/ATen/native"
+CHECK = """\
+#include <ATen/core/Tensor.h>
+#include <ATen/ops/cdist.h>
+#include <ATen/ops/eye.h>
+#include <ATen/ops/linalg_cross.h>
+#include <ATen/ops/pairwise_distance.h>
+#include <iostream>
+int main() {
+  auto a = at::eye(3);
+  for (auto result : {at::pairwise_distance(a, a), at::linalg_cross(a[0], a[1]), at::cdist(a, a, 1)})
+    std::cout << result.sum().item<int>() << " ";
+}
+"""
+CHECK_IN_PYTHON = """\
+import torch
+a = torch.eye(3)
+for result in torch.pairwise_distance(a, a), torch.linalg.cross(a[0], a[1]), torch.cdist(a, a, 1):
+    print(int(result.sum()), end=" ")
+"""
+
+
+def test_an_override_makes_a_test_of_the_wheels_own_fail(shell, folder, cpu_sdk):
+    test = ("test_api", "--gtest_filter=FunctionalTest.ReLU")
+    assert "[  PASSED  ] 1 test" in shell(cpu_sdk / "bin" / test[0], test[1]).stdout
+    write_tree(folder, {"relu.cpp": RELU})
+    command = ("source", "try", "relu.cpp", "--sdk", DEFAULT_RELEASE, "--report", "report.json", "--")
+    assert "[  FAILED  ] FunctionalTest.ReLU" in shell.torchsmith(*command, *test, status=1).stdout
+    report = json.loads((folder / "report.json").read_text())
+    assert (
+        report["files"]["relu.cpp"]["replaced"] == report["ran"]["relu.cpp"] == ["at::native::relu(at::Tensor const&)"]
+    )
+
+    unrelated = shell.torchsmith(*command, "test_api", "--gtest_filter=FunctionalTest.Softplus")
+    assert "warning: no code of relu.cpp ran" in unrelated.stderr
+    write_tree(folder, {"static.c": "int main() {}\n"})
+    shell("gcc", "-static", "static.c", "-o", "static")
+    assert "the overlay was never loaded" in shell.torchsmith(*command, "./static", status=1).stderr
+
+
+@pytest.fixture
+def edited(shell, folder, cpu_sdk, commit_all):
+    """A small checkout of the default SDK's version, and a function that tries it with some files changed."""
+    yaml = "ATen/native/native_functions.yaml"
+    files = {
+        "version.txt": DEFAULT_RELEASE,
+        f"aten/src/{yaml}": (cpu_sdk.parent / "torchgen/packaged" / yaml).read_bytes(),
+    }
+    commit_all(write_checkout(folder, files))
+    return lambda files, *words, **how: write_tree(folder, files) and shell.torchsmith("source", "try", *words, **how)
+
+
+def test_by_default_it_takes_what_git_shows_as_changed(edited):
+    main = '#include <cstdio>\nnamespace at { int get_num_threads(); }\nint main() { printf("%d", at::get_num_threads()); }\n'
+    assert "git shows no change" in edited({"test/main.cpp": main}, status=2).stderr
+    assert edited({"aten/src/ATen/Threads.cpp": THREADS}, "--", "test/main.cpp").stdout == "77"
+    assert edited({"aten/src/ATen/Threads.cpp": THREADS.replace("77", "78")}, "--", "test/main.cpp").stdout == "78"
+    named = edited({"c10/one.h": "// Edited\n"}, "aten/src/ATen/Threads.cpp")
+    assert "the edits to c10/one.h are left out" in named.stderr and named.stdout.endswith(".so\n")
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "reason"),
+    [
+        ("c10/one.h", "", "is a header"),
+        (f"{NATIVE}/native_functions.yaml", "", "native_functions.yaml is not the one"),
+        ("tools/autograd/derivatives.yaml", "", "goes into generated code"),
+        ("torch/functional.py", "", "is Python"),
+        (f"{NATIVE}/cuda/Relu.cu", "", "no C++ source of libtorch's CPU"),
+        (f"{NATIVE}/Relu.cpp", "TORCH_LIBRARY_IMPL(aten, CPU, m) {}\n", "would register a second time"),
+        (f"{NATIVE}/Relu.cpp", "#include <ideep/absent.hpp>\n", "would lose oneDNN"),
+        (
+            f"{NATIVE}/Relu.cpp",
+            "int nobody_calls_this() { return 1; }\n",
+            "no function or kernel that the SDK would call",
+        ),
+        (
+            f"{NATIVE}/Relu.cpp",
+            f"int absent();\n{THREADS.replace('77', 'absent()')}",
+            "needs absent, which the SDK lacks",
+        ),
+    ],
+)
+def test_what_it_cannot_show_is_refused_with_the_next_step(edited, name, text, reason):
+    refusal = edited({name: text}, "--", "true", status=1).stderr
+    assert reason in refusal and "torchsmith source " in refusal
+
+
+def test_a_checkout_that_is_not_the_sdks_is_refused(edited, folder, commit_all):
+    source = {f"{NATIVE}/Threads.cpp": f"#include <c10/macros/Export.h>\n{THREADS}"}
+    commit_all(write_tree(folder, {"c10/macros/Export.h": "// Of another commit\n"}))
+    assert "the header c10/macros/Export.h is not the SDK's" in edited(source, status=1).stderr
+    assert (
+        "the checkout is PyTorch 2.1.0" in edited({"version.txt": "2.1.0"}, "--sdk", DEFAULT_RELEASE, status=1).stderr
+    )
+    assert "cannot import torch" in edited({}, "--", sys.executable, status=1).stderr
+
+
+def change(path, old, new):
+    assert old in path.read_text()
+    path.write_text(path.read_text().replace(old, new))
+
+
+@pytest.fixture
+def conda_2_6(once, conda_create):
+    return once("conda-2.6", lambda folder: conda_create(folder, "pytorch=2.6.0=cpu*", "python=3.11", "numpy"))
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("build", ["aarch64 wheel", "conda"])
+def test_an_edit_to_an_operator_and_one_to_a_kernel_change_a_result(cross_shell, checkout, commit_all, build, request):
+    """cdist shows that the other operators of a file with dispatch stubs still work."""
+    write_tree(commit_all(checkout), {"check.cpp": CHECK})
+    words = ("--target=zynqmp", "--", "check.cpp")
+    if build == "conda":
+        words = ("--", request.getfixturevalue("conda_2_6") / "bin/python", "-c", CHECK_IN_PYTHON)
+
+    def results(**how):
+        return cross_shell.torchsmith("source", "try", *words, cwd=checkout, **how).stdout
+
+    change(checkout / NATIVE / "Distance.cpp", "p, innermost_dim, keepdim);", "p, innermost_dim, keepdim) + 100;")
+    assert results() == "300 1 12 "
+    change(
+        checkout / NATIVE / "cpu/CrossKernel.cpp", "r_ptr[r_start+2*r_stride] = ", "r_ptr[r_start+2*r_stride] = 7 + "
+    )
+    assert results() == results(env={"ATEN_CPU_CAPABILITY": "default"}) == "300 8 12 "
+
+
+@pytest.mark.long
+def test_a_sanitized_overlay_reports_an_overflow_in_python(shell, folder, python_with_torch):
+    need("g++")
+    write_tree(folder, {"relu.cpp": RELU.replace("42", "(new int[1]{})[self.dim()]")})
+    python = (python_with_torch / "bin/python", "-c", "import torch; torch.ones(1).relu()")
+    result = shell.torchsmith("source", "try", "relu.cpp", "--sanitize=address", "--", *python, status=1)
+    assert "heap-buffer-overflow" in result.stderr and "relu.cpp:3" in result.stderr
