@@ -110,7 +110,7 @@ def zip_files(version="2.13.0", tag="cpu", **facts):
 def wheel_files(version="2.13.0", tag="cpu", **facts):
     module = f"__version__ = '{version}+{tag}'\ncuda: Optional[str] = {facts.get('cuda')!r}\n"
     files = {**sdk_files(version, **facts), "version.py": module, "__init__.py": "raise SystemExit('imported')\n"}
-    return under("torch", {**files, "lib/libtorch_python.so": elf(), "bin/test_api": elf()})
+    return under("torch", {**files, "lib/libtorch_python.so": elf(), "bin/test_jit": elf()})
 
 
 def write_tree(root, files):

@@ -24,7 +24,7 @@ def test_only_what_cxx_needs_is_unpacked(tmp_path):
     stored = install(write_zip(tmp_path / "torch.whl", wheel_files()))
     names = {path.name for path in stored.folder.rglob("*")}
     assert {"libtorch_cpu.so", "ATen.h", "TorchConfig.cmake"} <= names
-    assert not names & {"libtorch_python.so", "test_api", "__init__.py"}
+    assert not names & {"libtorch_python.so", "test_jit", "__init__.py"}
 
 
 def test_a_zip_made_by_powershell_installs(tmp_path):

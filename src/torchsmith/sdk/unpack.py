@@ -22,6 +22,9 @@ def is_sdk_file(path: PurePosixPath) -> bool:
     parts = below if top in ("torch", "libtorch") else path.parts
     if len(parts) == 1:
         return parts[0] in ("version.py", "build-version", "build-hash")
+    # `source try` can run it.
+    if tuple(parts) == ("bin", "test_api"):
+        return True
     if parts and parts[0] in ("lib", "lib64", "bin", ".dylibs"):
         return not _PYTHON_OR_TEST_LIBRARY.fullmatch(path.name) and (parts[0] != "bin" or path.suffix == ".dll")
     return bool(parts) and parts[0] in ("include", "share")

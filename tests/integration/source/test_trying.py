@@ -72,7 +72,8 @@ def edited(shell, folder, cpu_sdk, commit_all):
 
 
 def test_by_default_it_takes_what_git_shows_as_changed(edited):
-    main = '#include <cstdio>\nnamespace at { int get_num_threads(); }\nint main() { printf("%d", at::get_num_threads()); }\n'
+    main = "#include <cstdio>\nnamespace at { int get_num_threads(); }\n"
+    main += 'int main() { printf("%d", at::get_num_threads()); }\n'
     assert "git shows no change" in edited({"test/main.cpp": main}, status=2).stderr
     assert edited({"aten/src/ATen/Threads.cpp": THREADS}, "--", "test/main.cpp").stdout == "77"
     assert edited({"aten/src/ATen/Threads.cpp": THREADS.replace("77", "78")}, "--", "test/main.cpp").stdout == "78"

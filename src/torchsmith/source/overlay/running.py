@@ -52,6 +52,8 @@ def program_in(sdk: Sdk, program: str) -> str:
     if found := next(filter(None, map(shutil.which, [program, *own])), None):
         return str(absolute(found))
     advice = f"Write it as ./{program}." if os.path.isfile(program) else f"Neither PATH nor {sdk.root / 'bin'} has it."
+    if program.startswith("test_") and not os.path.isfile(program):
+        advice += " A wheel's test programs are all in a pip install of it, so give that environment to --sdk."
     raise UsageError(f"{program} is no program", advice)
 
 
