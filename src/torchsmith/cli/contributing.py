@@ -78,13 +78,13 @@ def _codes(texts: tuple[str, ...]) -> tuple[str, ...]:
 @options.together(options.checkout, options.offline, options.verbose, options.dry_run)
 def lint(files: tuple[Path, ...], checkout: Path, install_hook: bool, **given: Any) -> int:
     """Run the checkout's linters on the files that you changed."""
-    from torchsmith.source import linting
+    from torchsmith.source import lint_hook, linting
     from torchsmith.source.checkout import find_checkout
     from torchsmith.source.tree import Request
 
     console = options.console_of(given)
     if install_hook:
-        linting.install_hook(find_checkout(checkout), console, dry_run=given["dry_run"])
+        lint_hook.install_hook(find_checkout(checkout), console, dry_run=given["dry_run"])
         return 0
     request = Request(checkout, given["profile"], offline=given["offline"], dry_run=given["dry_run"])
     wish = linting.Wish(

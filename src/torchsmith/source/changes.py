@@ -1,5 +1,6 @@
 """The files of a checkout that git shows as changed."""
 
+import re
 import shutil
 from collections.abc import Iterable
 from pathlib import Path
@@ -8,6 +9,9 @@ from torchsmith.source.checkout import Checkout
 from torchsmith.source.submodules import ask_git
 from torchsmith.system.errors import UsageError
 from torchsmith.system.files import absolute
+
+# Distributions strip the .gitignore that lists these.
+_MADE_BY_A_BUILD = re.compile(r"__pycache__/|_cache/|/generated/|/version\.(h|py)$|^tools/shared/_utils_internal\.py$")
 
 
 def changed_files(checkout: Checkout, bases: Iterable[str] = ()) -> list[str] | None:
@@ -18,7 +22,8 @@ def changed_files(checkout: Checkout, bases: Iterable[str] = ()) -> list[str] | 
     base = next(name for name in [*bases, "HEAD"] if ask_git(root, "rev-parse", "--verify", f"{name}^{{commit}}"))
     edited = ask_git(root, "diff", "-z", "--name-only", "--no-renames", "--ignore-submodules=untracked", base, "--")
     new = ask_git(root, "ls-files", "-z", "--others", "--exclude-standard")
-    return sorted(set(filter(None, f"{edited}\0{new}".split("\0"))))
+    names = [name for name in new.split("\0") if (root / ".gitignore").is_file() or not _MADE_BY_A_BUILD.search(name)]
+    return sorted(set(filter(None, [*edited.split("\0"), *names])))
 
 
 def file_in(root: Path | None, typed: str | Path) -> Path:

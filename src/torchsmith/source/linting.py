@@ -1,8 +1,6 @@
 """`source lint`: the checkout's own linters, through its lintrunner, on the files that have changed."""
 
 import re
-import shlex
-import sys
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -15,20 +13,23 @@ from torchsmith.source.checkout import Checkout, find_checkout, own_folder
 from torchsmith.source.submodules import ask_git
 from torchsmith.source.tree import Request
 from torchsmith.system.errors import BuildFailedError, TorchsmithError, UsageError, suggest
-from torchsmith.system.files import digest, read_if_present, read_text, write_if_changed
-from torchsmith.system.process import Command, call
+from torchsmith.system.files import digest, read_text, write_if_changed
+from torchsmith.system.process import Command, call, capture
 from torchsmith.system.report import Reporter
 
 _TIDY = "CLANGTIDY"
-_HOOK_MARK = "# Written by `torchsmith source lint --install-hook`."
-_EARLIER_HOOK = "pre-commit.before-torchsmith"
 
 
 class Linter(msgspec.Struct, frozen=True):
     code: str
     include_patterns: list[str]
     exclude_patterns: list[str] = []
+    command: list[str] = []
     init_command: list[str] = []
+
+    @property
+    def is_mypy(self) -> bool:
+        return any(word.endswith("mypy_linter.py") for word in self.command)
 
     def takes(self, name: str) -> bool:
         def any_of(patterns: list[str]) -> bool:
@@ -103,7 +104,7 @@ def lint(request: Request, wish: Wish, reporter: Reporter) -> bool:
         reporter.note(f"would run {', '.join(one.code for one in wanted)}" if wanted else "nothing to lint")
         return True
     others = [one for one in wanted if one.code != _TIDY]
-    is_clean = _run_lintrunner(checkout, others, names, wish, request.offline, reporter) if others else True
+    is_clean = not others or _Lintrunner(checkout, reporter, offline=request.offline).run(others, names, fix=wish.fix)
     if len(others) < len(wanted):
         from torchsmith.source.tidy import run_clang_tidy
 
@@ -112,53 +113,55 @@ def lint(request: Request, wish: Wish, reporter: Reporter) -> bool:
     return is_clean
 
 
-def _run_lintrunner(
-    checkout: Checkout, linters: Sequence[Linter], names: list[str], wish: Wish, offline: bool, reporter: Reporter
-) -> bool:
-    folder = own_folder(checkout.root) / "lint-env"
-    # Several linters import these, and leave it to others to install them.
-    python = install_into(folder, ["lintrunner", "pip", "setuptools", "pyyaml", "uv"], reporter, offline=offline)
-    lintrunner, environment = (str(python.with_name("lintrunner")), f"--data-path={folder / 'data'}"), activated(python)
-    codes = []
-    for linter in linters:
-        done = folder / f"ready-{digest(linter.init_command)}"
-        try:
-            if linter.init_command and not done.exists():
-                if offline:
-                    raise BuildFailedError("--offline forbids its download")
-                command = Command((*lintrunner, f"--take={linter.code}", "init"), environment, checkout.root)
-                run_tool(
-                    command, f"Installing {linter.code}", BuildFailedError("it could not be installed"), Reporter()
+class _Lintrunner:
+    def __init__(self, checkout: Checkout, reporter: Reporter, *, offline: bool) -> None:
+        self.checkout, self.reporter, self.offline = checkout, reporter, offline
+        self.folder = own_folder(checkout.root) / "lint-env"
+        # Several linters import these, and leave it to others to install them.
+        wanted = ["lintrunner", "pip", "setuptools", "pyyaml", "uv"]
+        self.python = install_into(self.folder, wanted, reporter, offline=offline)
+
+    def _command(self, tool: str, *words: str) -> Command:
+        own = [f"--data-path={self.folder / 'data'}"] if tool == "lintrunner" else []
+        return Command((str(self.python.with_name(tool)), *own, *words), activated(self.python), self.checkout.root)
+
+    def _quietly(self, command: Command, label: str, failure: str) -> None:
+        with self.reporter.step(label):
+            run_tool(command, label, BuildFailedError(failure), Reporter())
+
+    def _make_ready(self, linter: Linter) -> None:
+        # MYPYSTRICT has no installer, and counts on that of MYPY.
+        twins = (one for one in linters_of(self.checkout).values() if one.command[:2] == linter.command[:2])
+        installer = next((one for one in [linter, *twins] if one.init_command), None)
+        if installer and not (done := self.folder / f"ready-{digest(installer.init_command)}").exists():
+            if self.offline:
+                raise BuildFailedError("--offline forbids its download")
+            command = self._command("lintrunner", f"--take={installer.code}", "init")
+            self._quietly(command, f"Installing {linter.code}", "it could not be installed")
+            done.touch()
+        if linter.is_mypy:
+            # The checkout's adapter takes a crash of mypy for a clean result.
+            settings = [word for word in linter.command if word.startswith("--config=")]
+            self._quietly(self._command("mypy", *settings, "-c", "pass"), "Starting mypy", "mypy fails in this tree")
+
+    def run(self, linters: Sequence[Linter], names: Sequence[str], *, fix: bool) -> bool:
+        codes = []
+        for linter in linters:
+            try:
+                self._make_ready(linter)
+                codes.append(linter.code)
+            except BuildFailedError as error:
+                self.reporter.detail(error.output.decode(errors="replace"))
+                self.reporter.note(
+                    f"{linter.code} did not run, since {error.cause}. -v says more; --skip leaves it out"
                 )
-                done.touch()
-            codes.append(linter.code)
-        except BuildFailedError as error:
-            reporter.detail(error.output.decode(errors="replace"))
-            reporter.note(f"{linter.code} did not run, since {error.cause}. -v says more, and --skip leaves it out")
-    write_if_changed(listing := folder / "files.txt", "".join(f"{checkout.root / name}\n" for name in names))
-    argv = (*lintrunner, f"--take={','.join(codes)}", f"--paths-from={listing}", *(["--apply-patches"] * wish.fix))
-    return bool(codes) and not call(Command(argv, environment, checkout.root)) and len(codes) == len(linters)
-
-
-def install_hook(checkout: Checkout, reporter: Reporter, *, dry_run: bool) -> None:
-    if not (folder := checkout.is_git and ask_git(checkout.root, "rev-parse", "--git-path", "hooks")):
-        raise TorchsmithError(f"{checkout.root} is no git checkout", "A hook needs one.")
-    hook = checkout.root / folder / "pre-commit"
-    earlier, is_foreign = hook.with_name(_EARLIER_HOOK), hook.is_symlink() or hook.exists()
-    is_foreign &= _HOOK_MARK not in read_if_present(hook)
-    if is_foreign and (earlier.exists() or earlier.is_symlink()):
-        raise TorchsmithError(
-            f"{hook} and {earlier.name} are both there", "Merge the second into the first, and delete it."
+        write_if_changed(
+            listing := self.folder / "files.txt", "".join(f"{self.checkout.root / one}\n" for one in names)
         )
-    if is_foreign:
-        reporter.note(f"the hook that is there runs first, as {earlier.name}")
-    reporter.note(f"{'would write' if dry_run else 'wrote'} {hook}")
-    if dry_run:
-        return
-    if is_foreign:
-        hook.rename(earlier)
-    lines = ["#!/bin/sh", _HOOK_MARK, f'earlier="$(dirname "$0")/{_EARLIER_HOOK}"']
-    lines.append('if [ -x "$earlier" ]; then "$earlier" "$@" || exit; fi')
-    # clang-tidy may need a minute, and a configured tree.
-    lines.append(f"exec {shlex.quote(sys.executable)} -P -m torchsmith source lint --staged --skip {_TIDY}")
-    write_if_changed(hook, "\n".join([*lines, ""]), executable=True)
+        words = (f"--take={','.join(codes)}", f"--paths-from={listing}", *(["--apply-patches"] if fix else []))
+        try:
+            return bool(codes) and not call(self._command("lintrunner", *words)) and len(codes) == len(linters)
+        finally:
+            if any(one.is_mypy and one.code in codes for one in linters):
+                # The adapter leaves a daemon behind.
+                capture([self.python.with_name("dmypy"), f"--status-file={self.checkout.root}/.dmypy.json", "stop"])

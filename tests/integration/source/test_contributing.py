@@ -1,5 +1,6 @@
 """`source where`, `lint`, `docs` and `ci`."""
 
+import re
 import socket
 import urllib.request
 
@@ -73,7 +74,13 @@ def test_the_checkouts_linters_find_planted_faults(builder, checkout, commit_all
     builder.torchsmith("source", "lint", "--only=CLANGTIDY", cwd=checkout)
     device.write_text(f"{device.read_text()}int* planted() {{\n  return 0;\n}}\n")
     script.write_text('def planted() -> int:\n    return "text"\n')
-    found = builder.torchsmith("source", "lint", "--only=CLANGTIDY,MYPY,MYPYSTRICT", cwd=checkout, status=1).stdout
+    command = ("source", "lint", "--only=CLANGTIDY,MYPYSTRICT")
+    assert "MYPYSTRICT did not run" in builder.torchsmith(*command, cwd=checkout, status=1).stderr
+    # Debian strips the file from which PyTorch's plugin for mypy reads the pinned release.
+    pinned = re.search(r"mypy==[\d.]+", (checkout / ".lintrunner.toml").read_text())[0]
+    write_tree(checkout, {".ci/docker/requirements-ci.txt": f"{pinned}\n"})
+    found = builder.torchsmith(*command, cwd=checkout, status=1).stdout
+    assert not (checkout / ".dmypy.json").exists()
     assert "modernize-use-nullptr" in found and "return-value" in found
 
 

@@ -51,7 +51,8 @@ def reach_of(units: Sequence[Unit], sdk: Sdk) -> dict[str, Reach]:
 
 def _add(reach: Reach, unit: Unit, exported: frozenset[str], libraries: Sequence[Path]) -> None:
     own = [one for one in elf_definitions(unit.output) if one.is_strong]
-    hidden = {one.name for one in own if one.is_function and not (one.is_visible and one.name in exported)}
+    hidden = {one.name for one in own if not (one.is_visible and one.name in exported)}
+    hidden = {name for name in hidden if not name.startswith(_MADE_BY_THE_COMPILER)}
     for one in own:
         if one.name not in exported or not one.is_visible or one.name.startswith(_MADE_BY_THE_COMPILER):
             continue

@@ -142,7 +142,7 @@ def _report_reach(reaches: dict[str, Reach], reporter: Reporter) -> None:
         for function in reach.replaced:
             reporter.detail(f"replaced: {function}")
         if unreachable := ", ".join(dict.fromkeys(map(short_name, reach.unreachable))):
-            reporter.note(f"warning: the SDK's other files still call the old {unreachable}")
+            reporter.note(f"warning: the SDK's other files still use the old {unreachable}")
 
 
 def _report_run(ran: dict[str, list[str]] | None, program: str, reporter: Reporter) -> None:
