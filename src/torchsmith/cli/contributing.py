@@ -33,6 +33,8 @@ def try_edits(
     from torchsmith.system.home import save_record
 
     console = options.console_of(given)
+    if report and report.is_dir():
+        raise click.BadParameter(f"{report} is a folder", param_hint="--report")
     trial = try_files(files, arguments, checkout, options.build_options(given), console)
     if given["dry_run"]:
         console.result("".join(f"{command}\n" for command in trial.commands))
@@ -130,7 +132,7 @@ def ci(pattern: str, commit: bool, yes: bool, checkout: Path, **given: Any) -> N
     from torchsmith.system.errors import BuildFailedError, UsageError
 
     console, found = options.console_of(given), find_checkout(checkout)
-    doomed = workflows_to_delete(found, pattern)
+    doomed = workflows_to_delete(found, pattern, commit=commit)
     console.result("".join(f"delete {name}\n" for name in doomed))
     if given["dry_run"] or not doomed:
         return
@@ -139,7 +141,7 @@ def ci(pattern: str, commit: bool, yes: bool, checkout: Path, **given: Any) -> N
     python = python_for_code_generation(found, options.interpreter(given["python"]), console, offline=given["offline"])
     failure = BuildFailedError("the checkout's filter failed", "`git status` shows what it has done.")
     run_tool(filter_command(found, pattern, python, commit=commit), "Filtering", failure, console)
-    console.note(f"undo it before the merge, with `git {'revert HEAD' if commit else 'restore .github .circleci'}`")
+    console.note(f"undo it before the merge, with `git {'revert HEAD' if commit else 'restore FILE...'}`")
 
 
 COMMANDS = [try_edits, where, lint, docs, ci]

@@ -59,7 +59,12 @@ def profile(
     tool = profiler.find_profiler(subject, console, offline=given["offline"])
     stacks, status = profiler.sample(subject, rate, tool, console)
     write_if_changed(output, flame_graph.flame_graph(stacks, " ".join([*map(str, paths), *arguments]) or "profile"))
-    if operators := flame_graph.costliest_operators(stacks):
-        console.note(f"the costliest operators: {', '.join(f'{name} {share:.0%}' for name, share in operators)}")
+    operators = flame_graph.costliest_operators(stacks, len(stacks))
+    rest = ("outside of any, or not traced to one", 1 - sum(share for _, share in operators))
+    for title, shares in {
+        "operators": [*operators[:5], rest],
+        "functions": flame_graph.costliest_functions(stacks),
+    }.items():
+        console.note(f"the costliest {title}: {'; '.join(f'{name} {abs(share):.0%}' for name, share in shares)}")
     console.note(f"open {absolute(output).as_uri()}")
     return status

@@ -5,13 +5,16 @@ from pathlib import Path
 
 from torchsmith.source.changes import changed_files
 from torchsmith.source.checkout import Checkout
+from torchsmith.source.submodules import ask_git
 from torchsmith.system.errors import TorchsmithError
+from torchsmith.system.files import read_text
 from torchsmith.system.process import Command
 
 _SCRIPT, _WORKFLOWS = "tools/testing/explicit_ci_jobs.py", ".github/workflows"
+_CIRCLE = ".circleci/config.yml"
 
 
-def workflows_to_delete(checkout: Checkout, pattern: str) -> list[str]:
+def workflows_to_delete(checkout: Checkout, pattern: str, *, commit: bool) -> list[str]:
     """Refuses what git could not bring back."""
     root, changed = checkout.root, changed_files(checkout)
     if changed is None or not (root / _SCRIPT).is_file() or not (root / _WORKFLOWS).is_dir():
@@ -20,8 +23,16 @@ def workflows_to_delete(checkout: Checkout, pattern: str) -> list[str]:
     doomed = [f"{_WORKFLOWS}/{name}" for name in names if not fnmatch(name, pattern)]
     if len(doomed) == len(names):
         raise TorchsmithError(f"no workflow matches {pattern}", f"It is a pattern for the names in {_WORKFLOWS}: pull*")
-    if unsaved := [name for name in doomed if name in changed]:
-        raise TorchsmithError(f"{unsaved[0]} has changes that would be lost", "Commit or stash them first.")
+    rewritten = [_CIRCLE] if ".circleci" in read_text(root / _SCRIPT) else []
+    if rewritten and not (root / _CIRCLE).is_file():
+        raise TorchsmithError(
+            f"this version's {_SCRIPT} needs {_CIRCLE}, which is gone", "Delete the workflows yourself."
+        )
+    tracked = ask_git(root, "ls-files", "-z", "--", _WORKFLOWS, _CIRCLE).split("\0")
+    if unsaved := [name for name in [*doomed, *rewritten] if name in changed or name not in tracked]:
+        raise TorchsmithError(f"{unsaved[0]} has changes that would be lost", "Commit or move them first.")
+    if commit and ask_git(root, "status", "--porcelain"):
+        raise TorchsmithError("the filter commits only in a clean checkout", "Commit or stash your work first.")
     return doomed
 
 

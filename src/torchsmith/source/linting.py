@@ -82,7 +82,7 @@ def _files_for(checkout: Checkout, wish: Wish) -> list[str]:
     if wish.staged:
         names: list[str] | None = ask_git(root, "diff", "-z", "--name-only", "--cached").split("\0")
     else:
-        names = changed_files(checkout, [_base_of(checkout, wish)])
+        names = changed_files(checkout, _base_of(checkout, wish))
     if names is None:
         raise UsageError(f"{root} has no git history that shows what has changed", "Name the files.")
     return [name for name in names if (root / name).is_file()]
@@ -142,7 +142,8 @@ class _Lintrunner:
         if linter.is_mypy:
             # The checkout's adapter takes a crash of mypy for a clean result.
             settings = [word for word in linter.command if word.startswith("--config=")]
-            self._quietly(self._command("mypy", *settings, "-c", "pass"), "Starting mypy", "mypy fails in this tree")
+            write_if_changed(empty := self.folder / "empty.py", "")
+            self._quietly(self._command("mypy", *settings, str(empty)), "Starting mypy", "mypy fails in this tree")
 
     def run(self, linters: Sequence[Linter], names: Sequence[str], *, fix: bool) -> bool:
         codes = []

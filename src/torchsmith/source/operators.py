@@ -72,7 +72,11 @@ class Sources:
 
     @cached_property
     def code(self) -> dict[Path, str]:
-        paths = sorted(self.path(_FUNCTIONS).parent.rglob("*"))
+        folder = self.path(_FUNCTIONS).parent
+        # Those two register their kernels by themselves, under the same names.
+        paths = sorted(
+            path for path in folder.rglob("*") if path.relative_to(folder).parts[0] not in ("metal", "vulkan")
+        )
         return {path: read_text(path) for path in paths if path.suffix in _KERNEL_SUFFIXES}
 
     def of_file(self, path: Path) -> list[Place]:
@@ -90,7 +94,9 @@ class Sources:
 
     def of_operator(self, typed: str) -> list[Place]:
         name = re.sub(
-            r"^(?:torch(?:\.|::)(?:ops\.aten\.|nn\.functional\.)?|aten?(?:\.|::)|at::(?:native::)?)", "", typed
+            r"^(?:torch(?:\.|::)(?:ops\.aten\.|nn\.functional\.|Tensor(?:\.|::))?|aten?(?:\.|::)|at::(?:native::)?)",
+            "",
+            typed,
         )
         name = re.sub(r"^(linalg|special|fft)(?:\.|::)", r"\1_", name)
         entries = [one for key, one in self.functions.items() if name in (key, key.partition(".")[0], f"{key}.default")]
@@ -187,4 +193,8 @@ def places_of(what: str, folder: Path, request: SdkRequest, reporter: Reporter) 
         sources, folders = sources_of_sdk(sdk), list(sdk.include_dirs)
     # As an #include spells it.
     file = file or next(filter(os.path.isfile, (inner / what for inner in folders)), None)
+    if not file and "/" in what:
+        raise TorchsmithError(
+            f"{what} is no file", "A tree that is not built has no generated files. Pass --sdk VERSION."
+        )
     return sources.of_file(file) if file else sources.of_operator(what)

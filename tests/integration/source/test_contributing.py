@@ -112,9 +112,12 @@ def test_ci_shows_what_it_will_delete_and_loses_nothing(builder, folder, pytorch
     asked = builder.torchsmith(*command, "pull*", status=2)
     assert asked.stdout == "delete .github/workflows/lint.yml\ndelete .github/workflows/trunk.yml\n"
     assert "no workflow matches" in builder.torchsmith(*command, "pul", "--yes", status=1).stderr
-    write_tree(folder, {".github/workflows/lint.yml": "mine"})
-    assert "would be lost" in builder.torchsmith(*command, "pull*", "--yes", status=1).stderr
-    commit_all(folder)
+    for name in (".github/workflows/lint.yml", ".circleci/config.yml"):
+        write_tree(folder, {name: "workflows: {}  # mine"})
+        assert (
+            f"{name} has changes that would be lost" in builder.torchsmith(*command, "pull*", "--yes", status=1).stderr
+        )
+        commit_all(folder)
     builder.torchsmith(*command, "pull*", "--yes", "--commit")
     assert [path.name for path in (folder / ".github/workflows").iterdir()] == ["pull.yml"]
     assert "do not merge" in builder("git", "log", "-1").stdout

@@ -71,12 +71,14 @@ def edited(shell, folder, cpu_sdk, commit_all):
     return lambda files, *words, **how: write_tree(folder, files) and shell.torchsmith("source", "try", *words, **how)
 
 
-def test_by_default_it_takes_what_git_shows_as_changed(edited):
+def test_by_default_it_takes_what_git_shows_as_changed(edited, folder, commit_all):
     main = "#include <cstdio>\nnamespace at { int get_num_threads(); }\n"
     main += 'int main() { printf("%d", at::get_num_threads()); }\n'
     assert "git shows no change" in edited({"test/main.cpp": main}, status=2).stderr
     assert edited({"aten/src/ATen/Threads.cpp": THREADS}, "--", "test/main.cpp").stdout == "77"
     assert edited({"aten/src/ATen/Threads.cpp": THREADS.replace("77", "78")}, "--", "test/main.cpp").stdout == "78"
+    commit_all(folder)
+    assert edited({}, "--", "env", "A=1", "test/main.cpp").stdout == "78"
     named = edited({"c10/one.h": "// Edited\n"}, "aten/src/ATen/Threads.cpp")
     assert "the edits to c10/one.h are left out" in named.stderr and named.stdout.endswith(".so\n")
 
@@ -90,6 +92,8 @@ def test_by_default_it_takes_what_git_shows_as_changed(edited):
         ("torch/functional.py", "", "is Python"),
         (f"{NATIVE}/cuda/Relu.cu", "", "no C++ source of libtorch's CPU"),
         (f"{NATIVE}/Relu.cpp", "TORCH_LIBRARY_IMPL(aten, CPU, m) {}\n", "would register a second time"),
+        ("c10/Flag.cpp", 'C10_DEFINE_bool(flag, false, "");\n', "would register a second time"),
+        (f"{NATIVE}/Threads.cpp", THREADS.replace("threads()", "threads(int)"), "which would call the old one"),
         (f"{NATIVE}/Relu.cpp", "#include <ideep/absent.hpp>\n", "would lose oneDNN"),
         (
             f"{NATIVE}/Relu.cpp",
@@ -108,10 +112,17 @@ def test_what_it_cannot_show_is_refused_with_the_next_step(edited, name, text, r
     assert reason in refusal and "torchsmith source " in refusal
 
 
+def test_a_call_before_the_files_globals_exist_is_reported(edited):
+    hooks = "namespace at::impl {\nstruct VariableHooksInterface;\n"
+    hooks += '__attribute__((visibility("default"))) void SetVariableHooks(VariableHooksInterface*) {}\n}\n'
+    said = edited({"aten/src/ATen/Hooks.cpp": hooks}, "--", "true").stderr
+    assert "libtorch called at::impl::SetVariableHooks as it started" in said
+
+
 def test_a_checkout_that_is_not_the_sdks_is_refused(edited, folder, commit_all):
     source = {f"{NATIVE}/Threads.cpp": f"#include <c10/macros/Export.h>\n{THREADS}"}
     commit_all(write_tree(folder, {"c10/macros/Export.h": "// Of another commit\n"}))
-    assert "the header c10/macros/Export.h is not the SDK's" in edited(source, status=1).stderr
+    assert "the header c10/macros/Export.h is not the SDK's" in edited(source, *source, status=1).stderr
     assert (
         "the checkout is PyTorch 2.1.0" in edited({"version.txt": "2.1.0"}, "--sdk", DEFAULT_RELEASE, status=1).stderr
     )
@@ -132,10 +143,10 @@ def conda_2_6(once, conda_create):
 @pytest.mark.parametrize("build", ["aarch64 wheel", "conda"])
 def test_an_edit_to_an_operator_and_one_to_a_kernel_change_a_result(cross_shell, checkout, commit_all, build, request):
     """cdist shows that the other operators of a file with dispatch stubs still work."""
-    write_tree(commit_all(checkout), {"check.cpp": CHECK})
+    write_tree(commit_all(checkout), {"check.cpp": CHECK, "check.py": CHECK_IN_PYTHON})
     words = ("--target=zynqmp", "--", "check.cpp")
     if build == "conda":
-        words = ("--", request.getfixturevalue("conda_2_6") / "bin/python", "-c", CHECK_IN_PYTHON)
+        words = ("--", request.getfixturevalue("conda_2_6") / "bin/python", "check.py")
 
     def results(**how):
         return cross_shell.torchsmith("source", "try", *words, cwd=checkout, **how).stdout

@@ -65,6 +65,14 @@ def _box(name: str, depth: int, start: float, share: float) -> str:
     return f'<div class="{kind}" style="{place}" title="{escape(name)}: {share:.1%}">{escape(name)}</div>'
 
 
+def costliest_functions(stacks: Stacks, most: int = 3) -> list[tuple[str, float]]:
+    """Without their callees. A stack that ends in a library's assembly code shows no operator above it."""
+    counts: Counter[str] = Counter()
+    for stack, number in stacks.items():
+        counts[stack[-1]] += number
+    return [(name, count / stacks.total()) for name, count in counts.most_common(most)]
+
+
 def costliest_operators(stacks: Stacks, most: int = 5) -> list[tuple[str, float]]:
     """Each with its share of the samples. One that another has called counts for the outer one."""
     counts: Counter[str] = Counter()

@@ -58,7 +58,11 @@ def sample(subject: Subject, rate: int, tool: str, reporter: Reporter) -> tuple[
         data = Path(scratch, "samples")
         status = call(recording(subject, rate, data, tool))
         if not data.is_file() or not data.stat().st_size:
-            advice = "Let it run for longer. In Docker, add --cap-add SYS_PTRACE." if subject.is_python else _PERMISSION
+            advice = (
+                "It must run for a moment at least. In Docker, add --cap-add SYS_PTRACE."
+                if subject.is_python
+                else _PERMISSION
+            )
             raise TorchsmithError(f"{Path(tool).name} recorded nothing", advice)
         if subject.is_python:
             # py-spy does not pass its program's status on, and may fail to collect it.

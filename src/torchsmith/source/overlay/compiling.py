@@ -15,7 +15,7 @@ from torchsmith.source.checkout import Checkout
 from torchsmith.source.overlay.limits import OR_FULL_BUILD, Refused
 from torchsmith.source.overlay.macros import INSTRUCTION_SETS, BuildFacts, is_kernel_file
 from torchsmith.system.errors import BuildFailedError
-from torchsmith.system.files import absolute, digest, stamp
+from torchsmith.system.files import absolute, digest, sha256_of, stamp
 from torchsmith.system.home import load_record, save_record
 from torchsmith.system.process import capture, join_words, usable_cores
 from torchsmith.system.report import Reporter
@@ -110,13 +110,12 @@ def compile_units(units: Sequence[Unit], jobs: int | None, reporter: Reporter) -
 
 def _compile(unit: Unit, reporter: Reporter) -> list[str]:
     record, depfile = unit.output.with_suffix(".json"), unit.output.with_suffix(".d")
-    if (last := load_record(record, _Compiled)) and last.state == stamp([*last.inputs, unit.output]):
+    # From before the compile, so that a file which is saved meanwhile is compiled again.
+    text = sha256_of(unit.source)
+    if (last := load_record(record, _Compiled)) and last.state == digest(text, stamp([*last.inputs, unit.output])):
         return last.inputs
     record.unlink(missing_ok=True)
-    argv, saved = (
-        (*unit.command, "-MD", "-MT", "object", "-MF", str(depfile), "-o", str(unit.output)),
-        stamp([unit.source]),
-    )
+    argv = (*unit.command, "-MD", "-MT", "object", "-MF", str(depfile), "-o", str(unit.output))
     reporter.detail(join_words(argv))
     outcome = capture(argv, {"LC_ALL": "C"})
     if outcome.status:
@@ -128,9 +127,7 @@ def _compile(unit: Unit, reporter: Reporter) -> list[str]:
     reporter.relay(outcome.stderr)
     words = re.findall(r"(?:\\[ #]|[^\s\\]|\\(?!\n))+", os.fsdecode(depfile.read_bytes()))[1:]
     inputs = [re.sub(r"\\([ #])|\$(\$)", r"\1\2", word) for word in words]
-    # A file that was saved again meanwhile must be compiled again.
-    if saved == stamp([unit.source]):
-        save_record(record, _Compiled(inputs, stamp([*inputs, unit.output])))
+    save_record(record, _Compiled(inputs, digest(text, stamp([*inputs, unit.output]))))
     return inputs
 
 

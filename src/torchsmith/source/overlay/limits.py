@@ -5,10 +5,11 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from torchsmith.sdk.model import Sdk
-from torchsmith.source.changes import changed_files
+from torchsmith.source.changes import changed_files, first_known, imported_commit
 from torchsmith.source.checkout import Checkout, version_numbers
 from torchsmith.system.errors import TorchsmithError, UsageError
 from torchsmith.system.files import read_if_present, read_text
+from torchsmith.system.report import Reporter
 
 FULL_BUILD = "It needs the full build: `torchsmith source build`."
 OR_FULL_BUILD = "Or else, use the full build: `torchsmith source build`."
@@ -17,7 +18,10 @@ _SOURCES = (".cpp", ".cc")
 _HEADERS = (".h", ".hpp", ".cuh", ".inl", ".in")
 _LIBRARY_FOLDERS = ("aten/", "c10/", "caffe2/", "torch/", "torchgen/", "tools/autograd/", "third_party/", "cmake/")
 _TESTS = re.compile(r"(^|/)(tests?|benchmarks?)/|_test\.\w+$|\.(md|rst)$")
-_REGISTRATION = re.compile(r"^\s*(?:static )?(TORCH_LIBRARY\w*|C10_REGISTER_\w+|REGISTER_ALLOCATOR)\(", re.MULTILINE)
+_REGISTRATION = re.compile(
+    r"^\s*(?:static )?(TORCH_LIBRARY\w*|C10_REGISTER_\w+|C10_DEFINE_(?:[a-z]\w+|\w*REGISTRY\w*)|REGISTER_ALLOCATOR)\(",
+    re.MULTILINE,
+)
 _OPERATORS = "ATen/native/native_functions.yaml"
 
 
@@ -41,12 +45,18 @@ def refuse_unfit_file(path: Path, name: str) -> None:
         raise Refused(f"{name} has {found[1]}, and would register a second time what the SDK has registered")
 
 
-def edited_files(checkout: Checkout, sdk: Sdk) -> list[str] | None:
-    """Those that go into libtorch. Commits since the SDK's own count too, where git has that one."""
+def edited_files(checkout: Checkout, sdk: Sdk, reporter: Reporter) -> list[str] | None:
+    """Those that go into libtorch, since the SDK's own commit."""
     record = read_if_present(sdk.root / "version.py") + read_if_present(sdk.root / "build-hash")
-    changed = changed_files(checkout, [*re.findall(r"\b[0-9a-f]{40}\b", record), f"v{sdk.version}"])
-    if changed is None:
+    base = first_known(checkout, [*re.findall(r"\b[0-9a-f]{40}\b", record), f"v{sdk.version}"]) or imported_commit(
+        checkout
+    )
+    if (changed := changed_files(checkout, base or "HEAD")) is None:
         return None
+    if not base:
+        reporter.note(
+            f"warning: git has no v{sdk.version}, so edits that you have committed count only if you name them"
+        )
     return [name for name in changed if name.startswith(_LIBRARY_FOLDERS) and not _TESTS.search(name)]
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import msgspec
 
 from torchsmith.binary.library import elf_definitions, exported_names, read_symbols
-from torchsmith.binary.names import demangled
+from torchsmith.binary.names import demangled, short_name
 from torchsmith.sdk.model import Sdk
 from torchsmith.source.overlay.compiling import Unit
 from torchsmith.source.overlay.limits import Refused
@@ -67,7 +67,20 @@ def _add(reach: Reach, unit: Unit, exported: frozenset[str], libraries: Sequence
     # One that the SDK's symbol table lacks is new. Without such a table, any may be in use.
     tables = [elf_definitions(path, only=hidden) for path in libraries if hidden]
     is_stripped = bool(hidden) and not all(elf_definitions(path, only={"_init", "_fini"}) for path in libraries)
-    reach.unreachable += map(demangled, hidden if is_stripped else {one.name for table in tables for one in table})
+    known = hidden if is_stripped else {one.name for table in tables for one in table}
+    reach.unreachable += map(demangled, known)
+    left = exported.difference(one.name for one in own)
+    for name in sorted(one.name for one in own if one.is_function and one.name not in known | exported):
+        _refuse_other_signature(short_name(demangled(name)), left, unit)
+
+
+def _refuse_other_signature(function: str, left: frozenset[str], unit: Unit) -> None:
+    """`left` are the SDK's symbols that the file does not replace."""
+    last = function.rpartition("::")[2]
+    if any(short_name(demangled(name)) == function for name in left if f"{len(last)}{last}" in name):
+        raise Refused(
+            f"{unit.name} gives {function} parameters that the SDK does not know, which would call the old one"
+        )
 
 
 def _is_stub(name: str, unit: Unit) -> bool:

@@ -4,8 +4,10 @@ import os
 import re
 import shutil
 import struct
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
+
+import msgspec
 
 from torchsmith.app.launch import loads_of
 from torchsmith.binary.library import elf_definitions, format_of, read_binary
@@ -18,6 +20,7 @@ from torchsmith.system.files import absolute
 from torchsmith.system.process import Command, capture
 from torchsmith.system.target import host_target
 
+_TOO_EARLY = 1 << 63
 _FIND_TORCH = """\
 import importlib.util, sys
 sys.path = [entry for entry in sys.path if entry]
@@ -70,17 +73,27 @@ def with_overlay(command: Command, runner: Sequence[str], preloads: Sequence[Pat
     return Command(command.argv, environment)
 
 
-def functions_that_ran(witness: Path, overlay: Path, units: Sequence[Unit]) -> dict[str, list[str]] | None:
-    """By file, in the order of their first calls. None if the overlay was never loaded."""
+class Witnessed(msgspec.Struct, frozen=True):
+    """By file, in the order of their first calls."""
+
+    ran: dict[str, list[str]]
+    ran_early: dict[str, list[str]]
+    """Called as the SDK started, before the file's own globals were constructed."""
+
+
+def read_witness(witness: Path, overlay: Path, units: Sequence[Unit]) -> Witnessed | None:
+    """None if the overlay was never loaded."""
     data = witness.read_bytes()
-    offsets = [offset for (offset,) in struct.iter_unpack("<Q", data[: len(data) // 8 * 8])]
-    if not offsets:
+    if not (records := [record for (record,) in struct.iter_unpack("<Q", data[: len(data) // 8 * 8])]):
         return None
     names = {one.address: one.name for one in elf_definitions(overlay) if one.is_function}
-    called = [names[offset] for offset in dict.fromkeys(offsets) if offset in names]
-    ran: dict[str, list[str]] = {unit.name: [] for unit in units}
+    own: dict[str, set[str]] = {unit.name: set() for unit in units}
     for unit in units:
         # A weak function comes from a header, and anybody may have called it.
-        own = {one.name for one in elf_definitions(unit.output) if not one.is_weak}
-        ran[unit.name] += [demangled(name) for name in called if name in own]
-    return {file: list(dict.fromkeys(functions)) for file, functions in ran.items()}
+        own[unit.name] |= {one.name for one in elf_definitions(unit.output) if not one.is_weak}
+
+    def by_file(chosen: Iterable[int]) -> dict[str, list[str]]:
+        called = list(dict.fromkeys(names.get(record & ~_TOO_EARLY, "") for record in chosen if record))
+        return {file: [demangled(name) for name in called if name and name in own[file]] for file in own}
+
+    return Witnessed(by_file(records), by_file(record for record in records if record & _TOO_EARLY))

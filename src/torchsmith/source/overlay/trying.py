@@ -1,8 +1,11 @@
 """The steps of `source try`, in order."""
 
+import os
+import re
 import sys
 import tempfile
 from collections.abc import Sequence
+from itertools import takewhile
 from pathlib import Path
 
 import msgspec
@@ -21,7 +24,7 @@ from torchsmith.source.overlay.compiling import compile_units, plan_units
 from torchsmith.source.overlay.linking import link_overlay
 from torchsmith.source.overlay.macros import facts_of, selectable_sets
 from torchsmith.source.overlay.reach import Reach, reach_of
-from torchsmith.source.overlay.running import functions_that_ran, identify, is_python, program_in, with_overlay
+from torchsmith.source.overlay.running import Witnessed, identify, is_python, program_in, read_witness, with_overlay
 from torchsmith.system.errors import TorchsmithError, UsageError
 from torchsmith.system.files import digest
 from torchsmith.system.home import cache_folder, locked
@@ -50,6 +53,11 @@ def try_files(
     files = {_name_of(path, root): path for path in (file_in(root, one) for one in typed)}
     for name, path in files.items():
         limits.refuse_unfit_file(path, name)
+    assigned = list(takewhile(re.compile(r"\w+=").match, argv[1:])) if argv[:1] == ("env",) else []
+    if assigned and argv[1 + len(assigned) :]:
+        # They may choose the Python or the kernels.
+        os.environ.update({name: value for name, _, value in (word.partition("=") for word in assigned)})
+        argv = argv[1 + len(assigned) :]
     program, used = identify(argv[0]) if argv else ("", None)
     options = _with_sdk(options, used, checkout)
     setup = set_up(root or Path(), msgspec.structs.replace(options, accelerate=False), reporter)
@@ -83,9 +91,14 @@ def try_files(
         with tempfile.NamedTemporaryFile(prefix="torchsmith-") as witness:
             runner, log = runner_for(setup, options), Path(witness.name)
             status = call(with_overlay(Command(command.argv, environment), runner, preloads, log))
-            ran = functions_that_ran(log, overlay, units)
-    _report_run(ran, argv[0], reporter)
-    return Trial(sdk.root, overlay, reaches, ran, status)
+            seen = read_witness(log, overlay, units)
+    if seen is None:
+        raise TorchsmithError(
+            f"the overlay was never loaded, so nothing that {argv[0]} showed came from your edit",
+            "The program must start, be linked dynamically, and keep LD_PRELOAD and its other variables.",
+        )
+    _report_run(seen, reporter)
+    return Trial(sdk.root, overlay, reaches, seen.ran, status)
 
 
 def _checkout_of(typed: Sequence[Path], folder: Path | None) -> Checkout | None:
@@ -96,7 +109,7 @@ def _checkout_of(typed: Sequence[Path], folder: Path | None) -> Checkout | None:
 
 
 def _name_of(path: Path, root: Path | None) -> str:
-    return path.relative_to(root).as_posix() if root and path.is_relative_to(root) else path.name
+    return path.relative_to(root).as_posix() if root and path.is_relative_to(root) else os.path.relpath(path)
 
 
 def _with_sdk(options: BuildOptions, used: Sdk | None, checkout: Checkout | None) -> BuildOptions:
@@ -107,7 +120,7 @@ def _with_sdk(options: BuildOptions, used: Sdk | None, checkout: Checkout | None
 
 
 def _with_edits(named: dict[str, Path], checkout: Checkout, sdk: Sdk, reporter: Reporter) -> dict[str, Path]:
-    edited = limits.edited_files(checkout, sdk)
+    edited = limits.edited_files(checkout, sdk, reporter)
     if named:
         if others := [name for name in edited or () if name not in named]:
             reporter.note(f"warning: the edits to {listed(others)} are left out")
@@ -126,7 +139,10 @@ def _command(
         built = jobs.build([Path(program)], msgspec.structs.replace(options, sdk=on_the_sdk), reporter)
         return Command((str(*built.programs.values()), *arguments))
     # There, `import torch` would find the checkout's folder, which has no binaries.
-    is_shadowed = is_python(program) and Path.cwd() == root and not {"-c", "-m"}.isdisjoint(arguments)
+    script = next(
+        (word for word in takewhile(lambda word: word not in ("-c", "-m"), arguments) if os.path.isfile(word)), ""
+    )
+    is_shadowed = is_python(program) and (Path(script).resolve().parent if script else Path.cwd()) == root
     return Command((program_in(setup.recipe.sdk, program), *arguments), {"PYTHONSAFEPATH": "1"} if is_shadowed else {})
 
 
@@ -145,14 +161,14 @@ def _report_reach(reaches: dict[str, Reach], reporter: Reporter) -> None:
             reporter.note(f"warning: the SDK's other files still use the old {unreachable}")
 
 
-def _report_run(ran: dict[str, list[str]] | None, program: str, reporter: Reporter) -> None:
-    if ran is None:
-        raise TorchsmithError(
-            f"the overlay was never loaded, so nothing that {program} showed came from your edit",
-            "The program must be linked dynamically, and keep LD_PRELOAD and its other variables.",
-        )
-    for name, functions in ran.items():
+def _report_run(seen: Witnessed, reporter: Reporter) -> None:
+    for name, functions in seen.ran.items():
         if functions:
             reporter.note(f"{name} ran: {_names(functions)}")
         else:
             reporter.note(f"warning: no code of {name} ran, so this shows nothing about your edit to it")
+        if early := seen.ran_early[name]:
+            reporter.note(
+                f"warning: libtorch called {_names(early)} as it started, before the globals of {name} were"
+                " constructed. If that code uses one, only the full build shows the truth"
+            )

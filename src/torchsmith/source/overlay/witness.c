@@ -6,32 +6,38 @@
 
 #define SLOTS 65536
 extern const char __ehdr_start __attribute__((visibility("hidden")));
-static const char* log_path;
+#define TOO_EARLY (1ull << 63)
+static enum { SDK_STARTS, OVERLAY_STARTS, RUNS, ENDS } stage;
 static uint64_t seen[SLOTS];
 
 // At once, so that the record outlives a crash.
 static void record(uint64_t offset) {
-  int file = open(log_path, O_WRONLY | O_APPEND | O_CLOEXEC);
+  const char* path = getenv("TORCHSMITH_WITNESS");
+  int file = path ? open(path, O_WRONLY | O_APPEND | O_CLOEXEC) : -1;
   if (file >= 0) {
     (void)!write(file, &offset, sizeof offset);
     close(file);
   }
 }
 
-static void stop(void) { log_path = 0; }
+// The overlay's own static constructors and destructors do not count as calls.
+__attribute__((constructor(101))) static void before_constructors(void) {
+  stage = OVERLAY_STARTS;
+  record(0);
+}
 
-// Static constructors have run by now, and static destructors run after `stop`, so neither counts as a call.
-__attribute__((constructor)) static void start(void) {
-  if ((log_path = getenv("TORCHSMITH_WITNESS"))) {
-    record(0);
-    atexit(stop);
-  }
+static void before_destructors(void) { stage = ENDS; }
+
+__attribute__((constructor)) static void after_constructors(void) {
+  stage = RUNS;
+  atexit(before_destructors);
 }
 
 void __cyg_profile_func_enter(void* function, void* caller) {
-  uint64_t offset = (const char*)function - &__ehdr_start;
+  if (stage == OVERLAY_STARTS || stage == ENDS) return;
+  uint64_t offset = ((const char*)function - &__ehdr_start) | (stage == SDK_STARTS ? TOO_EARLY : 0);
   uint64_t* slot = &seen[offset / 4 % SLOTS];
-  for (int tries = 0; log_path && *slot != offset && tries < 64; tries++) {
+  for (int tries = 0; *slot != offset && tries < 64; tries++) {
     uint64_t empty = 0;
     if (__atomic_compare_exchange_n(slot, &empty, offset, 0, __ATOMIC_RELAXED, __ATOMIC_RELAXED)) {
       record(offset);
