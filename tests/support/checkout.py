@@ -42,6 +42,7 @@ FILES = {
     "setup.py": "python_min_version = (3, 9, 0)\n",
     "aten/src/ATen/ATen.h": "",
     "torch/csrc/stub.c": "",
+    **{f"third_party/{name}/README": "" for name in ("eigen", "benchmark", "googletest")},
     "c10/one.h": "int one();\n",
     "c10/one.cpp": '#include "one.h"\nint one() { return 1; }\n',
     "c10/two.cpp": "int two() { return 2; }\n",

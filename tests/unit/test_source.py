@@ -135,7 +135,7 @@ def test_profiles_inherit_and_each_has_its_tree(checkout):
     )
     own = find_project(checkout.root).settings.profiles
     mine = find_profile("a", own)
-    assert mine.pch and mine.debug_info and mine.where_known["USE_ASAN"] and not mine.where_known["USE_CUDA"]
+    assert mine.pch and mine.debug_info and "address" in mine.sanitize and not mine.where_known["USE_CUDA"]
     with pytest.raises(TorchsmithError, match="like itself"):
         find_profile("b", own)
     requests = [Request(checkout.root, **how) for how in ({}, {"release": True}, {"target": "kria"}, {"profile": "a"})]

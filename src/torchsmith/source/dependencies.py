@@ -104,7 +104,7 @@ def how_to_get(libraries: Iterable[Dependency], target: Target) -> str:
         for library in libraries
         for package in library.debian
     ]
-    if not packages:
+    if not packages or target.system != "linux":
         return "Use a git checkout or a release's own tarball, which vendor it."
     if architecture:
         return f"Name a --sysroot or --prefix that has them. On Debian they are: {' '.join(packages)}"

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 from support.bundles import SQUARE, SQUARED, bytes_in, manifest_of, names_in, run_bare
+from support.checkout import write_checkout
 from support.commands import REPOSITORY
 from support.faults import THREADS, assert_sound, checked, cmake_lists
 from support.miniature import write_tree
@@ -211,6 +212,8 @@ export CXX="aarch64-xilinx-linux-g++  {options}"
     assert "needs GLIBC_2.34" in too_new.stderr
     write_tree(folder, {"torchsmith.toml": f'[boards.zynqmp]\ncompiler = "{name}"\n'})
     cross_shell.torchsmith("run", "main.cpp", *ZYNQMP, status=7)
+    write_checkout(folder, {"c10/test/broken_test.cpp": "int main() { return FROM_THE_SDK - 7; }\n"})
+    cross_shell.torchsmith("source", "test", "broken_test", *ZYNQMP)
     assert not (folder / "was-run").exists()
 
 

@@ -142,6 +142,18 @@ def test_a_sanitized_tree_reports_an_overflow(small, folder):
     assert (folder / f"{TREE}-address-undefined").is_dir()
 
 
+def test_a_cross_build_needs_nothing_but_the_boards_name(small, builder, folder, conda_mirror):
+    need("aarch64-linux-gnu-g++", "qemu-aarch64")
+    builder.environment["TORCHSMITH_CONDA_MIRROR"] = conda_mirror.url
+    probe = 'include(CheckCXXSourceRuns)\ncheck_cxx_source_runs("int main() {}" RUNS)\n'
+    probe += "if(NOT RUNS)\n  message(FATAL_ERROR no)\nendif()\n"
+    write_tree(folder, {"CMakeLists.txt": LISTS + probe, "c10/test/broken_test.cpp": "int main() { return 3; }\n"})
+    assert "some tests failed" in small("test", "broken_test", "--target", "rpi4", status=1).stderr
+    write_tree(folder, {"c10/test/broken_test.cpp": "int main() {}\n"})
+    small("test", "broken_test", "--target", "rpi4")
+    assert "-mcpu=cortex-a72" in (folder / "build-torchsmith/embedded-rpi4/compile_commands.json").read_text()
+
+
 def test_a_zip_has_the_libraries_that_its_own_need(small, builder, folder):
     need("/usr/include/png.h")
     uses_png = "#include <png.h>\nint two() { return png_access_version_number(); }\n"

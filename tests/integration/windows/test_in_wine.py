@@ -4,6 +4,7 @@ import json
 import re
 
 import pytest
+from support.checkout import write_checkout
 from support.commands import REPOSITORY
 from support.miniature import write_tree
 from support.windows import SOURCES, from_z, imports_of, on_z
@@ -107,6 +108,21 @@ add_test(NAME squares COMMAND app)
     assert launch["env"]["PATH"].endswith(r"\torch\lib;${env.PATH}")
     preset = json.loads((folder / "CMakeUserPresets.json").read_text(encoding="utf-8"))["configurePresets"][0]
     assert preset["architecture"] == {"value": "x64", "strategy": "external"}
+
+
+@pytest.mark.long
+def test_a_source_build_gets_visual_studios_environment_and_keeps_to_the_path_limit(windows, folder, tmp_path):
+    write_checkout(folder, {f"c10/test/{'long' * 10}.cpp": ""})
+    # The small checkout generates nothing, so the modules need only be there.
+    modules = write_tree(
+        tmp_path / "modules", {f"{name}.py": "" for name in ("yaml", "typing_extensions", "setuptools")}
+    )
+    windows.environment["PYTHONPATH"] += f";{on_z(modules)}"
+    build = ("source", "build", "--compiler=clang-cl", "--python", on_z(windows.python), "--set=BUILD_SHARED_LIBS=0")
+    assert "built: 3 steps" in windows.torchsmith(*build).stderr
+    assert (folder / "build-torchsmith/minimal/c10.lib").is_file()
+    assert "nothing to build" in windows.torchsmith(*build).stderr
+    assert "260 characters" in windows.torchsmith(*build, "-o", "d" * (190 - len(on_z(folder))), status=1).stderr
 
 
 def test_a_machine_without_visual_studio_is_told_what_to_install(windows, folder):
