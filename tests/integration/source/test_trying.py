@@ -87,7 +87,7 @@ def test_by_default_it_takes_what_git_shows_as_changed(edited, folder, commit_al
     ("name", "text", "reason"),
     [
         ("c10/one.h", "", "is a header"),
-        (f"{NATIVE}/native_functions.yaml", "", "native_functions.yaml is not the one"),
+        (f"{NATIVE}/native_functions.yaml", "", "goes into generated code"),
         ("tools/autograd/derivatives.yaml", "", "goes into generated code"),
         ("torch/functional.py", "", "is Python"),
         (f"{NATIVE}/cuda/Relu.cu", "", "no C++ source of libtorch's CPU"),

@@ -9,8 +9,11 @@ import json
 import os
 import struct
 import subprocess
+import sys
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from functools import cache
+from importlib import import_module
 from typing import Any
 
 TORCHSMITH_PYTHON = "@PYTHON@"
@@ -130,6 +133,15 @@ def register_with_gdb(gdb: Any) -> None:
         return Printer(value.referenced_value() if is_reference else value)
 
     gdb.pretty_printers.append(printer_for)
+    gdb.events.new_objfile.connect(lambda event: add_container_printers(event.new_objfile))
+
+
+def add_container_printers(library: Any) -> None:
+    """gdb finds GCC's printers only for the system's own libstdc++, and conda has another. They show lists of tensors."""
+    if "/libstdc++.so" in library.filename and not library.filename.startswith(("/usr/", "/lib")):
+        sys.path.append("/usr/share/gcc/python")
+        with suppress(ImportError, RuntimeError):
+            import_module("libstdcxx.v6").register_libstdcxx_printers(library)
 
 
 def lldb_summary(value: Any, _: object) -> str:

@@ -14,6 +14,7 @@ from torchsmith.system.report import Reporter
 FULL_BUILD = "It needs the full build: `torchsmith source build`."
 OR_FULL_BUILD = "Or else, use the full build: `torchsmith source build`."
 
+_NAME_THEM = "Name the files before the `--`."
 _SOURCES = (".cpp", ".cc")
 _HEADERS = (".h", ".hpp", ".cuh", ".inl", ".in")
 _LIBRARY_FOLDERS = ("aten/", "c10/", "caffe2/", "torch/", "torchgen/", "tools/autograd/", "third_party/", "cmake/")
@@ -57,13 +58,24 @@ def edited_files(checkout: Checkout, sdk: Sdk, reporter: Reporter) -> list[str] 
         reporter.note(
             f"warning: git has no v{sdk.version}, so edits that you have committed count only if you name them"
         )
-    return [name for name in changed if name.startswith(_LIBRARY_FOLDERS) and not _TESTS.search(name)]
+    return list(filter(_is_of_libtorch, changed))
 
 
-def require_some(names: list[str] | None, checkout: Checkout) -> list[str]:
+def _is_of_libtorch(name: str) -> bool:
+    return name.startswith(_LIBRARY_FOLDERS) and not _TESTS.search(name)
+
+
+def refuse_unfit_edits(checkout: Checkout) -> None:
+    """What is known before an SDK has been downloaded."""
+    if (changed := changed_files(checkout)) is None:
+        raise UsageError(f"there is nothing to try: {checkout.root} has no git history", _NAME_THEM)
+    for name in filter(_is_of_libtorch, changed):
+        refuse_unfit_file(checkout.root / name, name)
+
+
+def require_some(names: list[str] | None) -> list[str]:
     if not names:
-        reason = "git shows no change to libtorch's files" if names == [] else f"{checkout.root} has no git history"
-        raise UsageError(f"there is nothing to try: {reason}", "Name the files before the `--`.")
+        raise UsageError("there is nothing to try: git shows no change to libtorch's files", _NAME_THEM)
     return names
 
 

@@ -53,6 +53,8 @@ def try_files(
     files = {_name_of(path, root): path for path in (file_in(root, one) for one in typed)}
     for name, path in files.items():
         limits.refuse_unfit_file(path, name)
+    if checkout and not files:
+        limits.refuse_unfit_edits(checkout)
     assigned = list(takewhile(re.compile(r"\w+=").match, argv[1:])) if argv[:1] == ("env",) else []
     if assigned and argv[1 + len(assigned) :]:
         # They may choose the Python or the kernels.
@@ -125,7 +127,7 @@ def _with_edits(named: dict[str, Path], checkout: Checkout, sdk: Sdk, reporter: 
         if others := [name for name in edited or () if name not in named]:
             reporter.note(f"warning: the edits to {listed(others)} are left out")
         return named
-    files = {name: checkout.root / name for name in limits.require_some(edited, checkout)}
+    files = {name: checkout.root / name for name in limits.require_some(edited)}
     for name, path in files.items():
         limits.refuse_unfit_file(path, name)
     return files
