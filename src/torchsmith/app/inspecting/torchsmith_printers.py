@@ -137,7 +137,7 @@ def register_with_gdb(gdb: Any) -> None:
 
 
 def add_container_printers(library: Any) -> None:
-    """gdb finds GCC's printers only for the system's own libstdc++, and conda has another. They show lists of tensors."""
+    """gdb finds GCC's printers only for the system's own libstdc++, and conda has another."""
     if "/libstdc++.so" in library.filename and not library.filename.startswith(("/usr/", "/lib")):
         sys.path.append("/usr/share/gcc/python")
         with suppress(ImportError, RuntimeError):
