@@ -42,6 +42,16 @@ function(_torchsmith_finish)
     target_precompile_headers(torch_cpu PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:${TORCHSMITH_COMMON_HEADER}>")
   endif()
 
+  # Debian's tree installs libraries that find each other only in the system's folders.
+  foreach(library c10 c10_cuda shm torch torch_cpu torch_cuda torch_global_deps torch_python)
+    if(CMAKE_SYSTEM_NAME STREQUAL "Linux" AND TARGET ${library})
+      get_target_property(folders ${library} INSTALL_RPATH)
+      if(NOT folders)
+        set_target_properties(${library} PROPERTIES INSTALL_RPATH "$ORIGIN")
+      endif()
+    endif()
+  endforeach()
+
   get_property(headers GLOBAL PROPERTY TORCHSMITH_OWN_HEADERS)
   foreach(header IN LISTS headers)
     get_filename_component(folder "${header}" DIRECTORY)

@@ -23,6 +23,7 @@ def test_it_configures_only_on_drift_and_says_why(small, folder):
     first = report(small)
     assert (first["configured_because"], first["built"]["steps"]) == ("the tree is new", 3)
     assert {path: data for path, data in snapshot(folder).items() if "build-torchsmith" not in path.parts} == before
+    assert "USE_CUDA:BOOL=OFF" in (folder / TREE / "CMakeCache.txt").read_text()
     again = report(small)
     assert (again["configured_because"], again["built"]["steps"]) == (None, 0)
 
