@@ -42,6 +42,7 @@ def test_a_debugger_shows_tensors_at_a_breakpoint(shell, folder, debugger, comma
     assert [line for line in SHOWN if line not in shown] == []
 
 
+@pytest.mark.long
 def test_vscodes_launch_loads_the_printers(shell, folder):
     need("gdb")
     write_tree(folder, {"main.cpp": TENSORS})

@@ -36,7 +36,7 @@ FACTS = {
 
 @pytest.mark.parametrize(
     "name",
-    ["cpu_sdk", "debian_sdk", *(pytest.param(name, marks=pytest.mark.long) for name in ("cuda_sdk", "conda_sdk"))],
+    ["cpu_sdk", *(pytest.param(name, marks=pytest.mark.long) for name in ("cuda_sdk", "conda_sdk", "debian_sdk"))],
 )
 def test_one_program_builds_and_runs_on_each(shell, folder, request, name):
     sdk = request.getfixturevalue(name)
