@@ -31,6 +31,12 @@ def mend_depfile(command: CommandLine, headers: CompiledHeaders) -> None:
     path.write_bytes(rewritten(path.read_bytes(), headers.folder, files, phony_targets=command.has("-MP")))
 
 
+def prerequisites(depfile: Path) -> list[str]:
+    """Of a file with one rule and one target."""
+    words = _WORD.findall(depfile.read_bytes())[1:]
+    return [os.fsdecode(re.sub(rb"\\([ #])|\$(\$)", rb"\1\2", word)) for word in words]
+
+
 def rewritten(text: bytes, cache_folder: Path, headers: Sequence[str], *, phony_targets: bool) -> bytes:
     """Make stops at a prerequisite that is gone, and the cache may be deleted at any time."""
     rule = re.split(rb"(?<!\\)(?<!\\\r)\n", text, maxsplit=1)[0]

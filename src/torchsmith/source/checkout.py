@@ -7,6 +7,7 @@ from typing import Literal
 
 import msgspec
 
+from torchsmith.project.gitmodules import has_files, submodules_of
 from torchsmith.source.cmake_code import Call, calls_in
 from torchsmith.system.errors import TorchsmithError
 from torchsmith.system.files import absolute, digest, read_if_present, stamp
@@ -52,7 +53,7 @@ class Checkout(msgspec.Struct, frozen=True):
         return "distribution tree"
 
     def has_files_in(self, folder: str) -> bool:
-        return any(inner.name != ".git" for inner in (self.root / folder).glob("*"))
+        return has_files(self.root / folder)
 
 
 def is_pytorch_checkout(folder: Path) -> bool:
@@ -97,10 +98,6 @@ def _read(root: Path, code: list[Path]) -> Checkout:
     return Checkout(
         root, _version(root), _entry(packaging), options_in(calls), floors, submodules_of(root), frozenset(words)
     )
-
-
-def submodules_of(folder: Path) -> tuple[str, ...]:
-    return tuple(re.findall(r"^\s*path\s*=\s*(.+?)\s*$", read_if_present(folder / ".gitmodules"), re.MULTILINE))
 
 
 def _version(root: Path) -> str:

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from torchsmith.app.cmake.file_api import INPUTS_QUERY, QUERY, configure_inputs, every_target
+from torchsmith.app.cmake.inputs import initial_cache
 from torchsmith.export.quoting import cmake_list, cmake_text
 from torchsmith.source.drift import Drift, globbed_files, hook_text
 from torchsmith.source.fallbacks import find_fallbacks
@@ -38,18 +39,14 @@ def configure_command(plan: Plan, drift: Drift) -> Command:
     return Command(_cmake(plan.tree.checkout.root, plan.tree.folder, *fresh), plan.tool_environment | unlaunched)
 
 
-def _typed_cache(variables: Mapping[str, str]) -> str:
-    """setup.py reads CMake's cache, and would take the string OFF for true."""
-    kinds = {name: "BOOL" if value in ("ON", "OFF") else "STRING" for name, value in variables.items()}
-    return "".join(f'set({name} {cmake_text(value)} CACHE {kinds[name]} "")\n' for name, value in variables.items())
-
-
 def files_of(plan: Plan) -> dict[Path, str]:
     own = plan.tree.own
     # In the hook, so that they also hold when Ninja runs CMake.
     preface = [f"set(ENV{{{name}}} {cmake_text(value)})\n" for name, value in plan.environment.items()]
     preface.append(f"set(TORCHSMITH_ASKED {cmake_list(plan.asked)})\n")
-    files = {own / "cache.cmake": _typed_cache(plan.variables), own / "hook.cmake": "".join(preface) + hook_text()}
+    # setup.py reads CMake's cache, and would take the string OFF for true.
+    cache = initial_cache(plan.variables, with_switches=True)
+    files = {own / "cache.cmake": cache, own / "hook.cmake": "".join(preface) + hook_text()}
     files[plan.tree.folder / UNCHECKED_MANIFEST] = "include build.ninja\n"
     if plan.toolchain_file:
         lines = (f"set({name} {cmake_text(value)})\n" for name, value in plan.toolchain_file.items())

@@ -8,7 +8,8 @@ from pathlib import Path
 
 import msgspec
 
-from torchsmith.source.checkout import Checkout, submodules_of
+from torchsmith.project.gitmodules import submodules_of
+from torchsmith.source.checkout import Checkout
 from torchsmith.source.cmake_code import is_on
 from torchsmith.system.errors import TorchsmithError
 from torchsmith.system.files import read_if_present

@@ -1,7 +1,7 @@
 """`source lint`: the checkout's own linters, through its lintrunner, on the files that have changed."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 import msgspec
@@ -104,7 +104,10 @@ def lint(request: Request, wish: Wish, reporter: Reporter) -> bool:
         reporter.note(f"would run {', '.join(one.code for one in wanted)}" if wanted else "nothing to lint")
         return True
     others = [one for one in wanted if one.code != _TIDY]
-    is_clean = not others or _Lintrunner(checkout, reporter, offline=request.offline).run(others, names, fix=wish.fix)
+    is_clean = True
+    if others:
+        lintrunner = _Lintrunner(checkout, linters.values(), reporter, offline=request.offline)
+        is_clean = lintrunner.run(others, names, fix=wish.fix)
     if len(others) < len(wanted):
         from torchsmith.source.tidy import run_clang_tidy
 
@@ -114,8 +117,8 @@ def lint(request: Request, wish: Wish, reporter: Reporter) -> bool:
 
 
 class _Lintrunner:
-    def __init__(self, checkout: Checkout, reporter: Reporter, *, offline: bool) -> None:
-        self.checkout, self.reporter, self.offline = checkout, reporter, offline
+    def __init__(self, checkout: Checkout, known: Collection[Linter], reporter: Reporter, *, offline: bool) -> None:
+        self.checkout, self.known, self.reporter, self.offline = checkout, known, reporter, offline
         self.folder = own_folder(checkout.root) / "lint-env"
         # Several linters import these, and leave it to others to install them.
         wanted = ["lintrunner", "pip", "setuptools", "pyyaml", "uv"]
@@ -131,7 +134,7 @@ class _Lintrunner:
 
     def _make_ready(self, linter: Linter) -> None:
         # MYPYSTRICT has no installer, and counts on that of MYPY.
-        twins = (one for one in linters_of(self.checkout).values() if one.command[:2] == linter.command[:2])
+        twins = (one for one in self.known if one.command[:2] == linter.command[:2])
         installer = next((one for one in [linter, *twins] if one.init_command), None)
         if installer and not (done := self.folder / f"ready-{digest(installer.init_command)}").exists():
             if self.offline:

@@ -7,6 +7,7 @@ import re
 from collections.abc import Callable
 from pathlib import Path
 
+from torchsmith.project.gitmodules import has_files
 from torchsmith.system.process import capture
 from torchsmith.system.report import Reporter
 
@@ -59,7 +60,7 @@ class Submodules:
 
     def _needs_update(self, folder: Path, commit: str) -> bool:
         if not (head := _head_of(folder)):
-            if any(path.name != ".git" for path in folder.glob("*")):
+            if has_files(folder):
                 self._say(folder, "has files that git does not know, so it stays as it is")
                 return False
             if (folder / ".git").is_file() and not self.dry_run:

@@ -46,12 +46,15 @@ def _total_and_free_on_windows() -> tuple[int, int]:
     return int(status[1]), int(status[2])
 
 
+def _limit_files() -> list[Path]:
+    return [*(group / "memory.max" for group in _own_groups()), _CGROUPS / "memory" / "memory.limit_in_bytes"]
+
+
 def usable_memory() -> int:
     """In bytes: the machine's, or a container's share of it."""
     if sys.platform == "win32":
         return _total_and_free_on_windows()[0]
-    files = [*(group / "memory.max" for group in _own_groups()), _CGROUPS / "memory" / "memory.limit_in_bytes"]
-    limits = filter(None, (_number_in(path, r"^(\d+)$") for path in files))
+    limits = filter(None, (_number_in(path, r"^(\d+)$") for path in _limit_files()))
     return min([os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), *limits])
 
 
@@ -62,8 +65,7 @@ def free_memory() -> int:
     amounts = [usable_memory()]
     if kilobytes := _number_in(Path("/proc/meminfo"), r"^MemAvailable: *(\d+)"):
         amounts.append(kilobytes << 10)
-    limits = [*(group / "memory.max" for group in _own_groups()), _CGROUPS / "memory" / "memory.limit_in_bytes"]
-    for path in limits:
+    for path in _limit_files():
         if limit := _number_in(path, r"^(\d+)$"):
             amounts.append(limit - (_number_in(path.with_name("memory.stat"), r"^(?:anon|total_rss) (\d+)") or 0))
     return max(0, min(amounts))

@@ -86,9 +86,13 @@ def _configuration(build_folder: Path) -> _Configuration:
     return msgspec.json.decode(_answer_to(QUERY, build_folder), type=_Codemodel).configurations[0]
 
 
-def every_target(build_folder: Path) -> list[CMakeTarget]:
-    files = (build_folder / _REPLY / one.json_file for one in _configuration(build_folder).targets)
+def _targets_of(model: _Configuration, build_folder: Path) -> list[CMakeTarget]:
+    files = (build_folder / _REPLY / one.json_file for one in model.targets)
     return [msgspec.json.decode(path.read_bytes(), type=CMakeTarget) for path in files]
+
+
+def every_target(build_folder: Path) -> list[CMakeTarget]:
+    return _targets_of(_configuration(build_folder), build_folder)
 
 
 def configure_inputs(build_folder: Path) -> list[str]:
@@ -97,7 +101,8 @@ def configure_inputs(build_folder: Path) -> list[str]:
 
 
 def read_targets(build_folder: Path) -> Targets:
-    model, targets = _configuration(build_folder), every_target(build_folder)
+    model = _configuration(build_folder)
+    targets = _targets_of(model, build_folder)
     files = {target.name: build_folder / target.artifacts[0].path for target in targets if target.artifacts}
     fragments = (one for target in targets if target.link for one in target.link.command_fragments)
     linked = dict.fromkeys(Path(one.fragment.strip('"')) for one in fragments if one.role == "libraries")

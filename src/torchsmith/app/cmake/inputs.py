@@ -206,5 +206,9 @@ def nvidia_variables(recipe: Recipe) -> dict[str, str]:
     return variables if recipe.target.system == "linux" else {**variables, "ENABLE_MULTI_DEVICE": "0"}
 
 
-def initial_cache(variables: Mapping[str, str]) -> str:
-    return "".join(f'set({name} {cmake_text(value)} CACHE STRING "")\n' for name, value in variables.items())
+def initial_cache(variables: Mapping[str, str], *, with_switches: bool = False) -> str:
+    """`with_switches` types ON and OFF as BOOL."""
+    kinds = {"ON": "BOOL", "OFF": "BOOL"} if with_switches else {}
+    return "".join(
+        f'set({name} {cmake_text(value)} CACHE {kinds.get(value, "STRING")} "")\n' for name, value in variables.items()
+    )

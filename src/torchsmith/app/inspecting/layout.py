@@ -3,11 +3,12 @@
 import re
 from pathlib import Path
 
+from torchsmith.diagnose.files.cmake_cache import first_cache
 from torchsmith.diagnose.sdks import sdk_around
 from torchsmith.recipe.gnu import compile_flags
 from torchsmith.recipe.model import make_recipe
 from torchsmith.system.errors import TorchsmithError
-from torchsmith.system.files import digest, read_if_present, stamp
+from torchsmith.system.files import digest, stamp
 from torchsmith.system.home import remembered
 from torchsmith.system.process import capture
 from torchsmith.system.report import Reporter
@@ -37,8 +38,8 @@ def tensor_layout(c10: Path) -> dict[str, int]:
 
 def _ask_compiler(c10: Path) -> dict[str, int]:
     compiler, tree = choose_toolchain({}, Reporter(), accelerate=False).compiler, c10.parents[1]
-    if source := re.search(r"^Torch_SOURCE_DIR:\w+=(.*)", read_if_present(tree / "CMakeCache.txt"), re.MULTILINE):
-        flags = ["-std=gnu++20", f"-I{source[1]}", f"-I{tree}"]
+    if (cache := first_cache([tree])) and (source := cache.values.get("Torch_SOURCE_DIR")):
+        flags = ["-std=gnu++20", f"-I{source}", f"-I{tree}"]
     elif sdk := sdk_around(c10):
         flags = compile_flags(make_recipe(sdk, compiler))
     else:

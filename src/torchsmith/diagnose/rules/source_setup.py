@@ -12,8 +12,9 @@ from torchsmith.diagnose.files.cmake_cache import CMakeCache
 from torchsmith.diagnose.finding import Finding, Kind, listed
 from torchsmith.diagnose.log.text import line_of
 from torchsmith.diagnose.registry import log_rule
+from torchsmith.project.gitmodules import has_files, submodules_of
 from torchsmith.system.errors import DamagedFileError
-from torchsmith.system.files import file_contains, read_if_present, read_text
+from torchsmith.system.files import file_contains, read_text
 from torchsmith.system.target import host_target
 
 SRC_PYTHON_DEPS = Kind(
@@ -109,8 +110,7 @@ def generator_lacks_a_package(case: Case) -> Finding | None:
 
 
 def empty_submodules(checkout: Path) -> list[str]:
-    paths = re.findall(r"^\s*path\s*=\s*(.+?)\s*$", read_if_present(checkout / ".gitmodules"), re.MULTILINE)
-    return [path for path in paths if not any(inner.name != ".git" for inner in (checkout / path).glob("*"))]
+    return [path for path in submodules_of(checkout) if not has_files(checkout / path)]
 
 
 def submodules_absent(checkout: Path, sign: str = "", known: Sequence[str] = ()) -> Finding:

@@ -1,6 +1,5 @@
 """Compiles the edited files as the SDK's build did, against the SDK's own headers."""
 
-import os
 import re
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -8,6 +7,7 @@ from pathlib import Path
 
 import msgspec
 
+from torchsmith.accelerate.dependencies import prerequisites
 from torchsmith.app.loose.commands import Commands
 from torchsmith.app.setup import BuildOptions, Setup
 from torchsmith.recipe.gnu import compile_flags
@@ -125,8 +125,7 @@ def _compile(unit: Unit, reporter: Reporter) -> list[str]:
         failure.command = argv
         raise failure
     reporter.relay(outcome.stderr)
-    words = re.findall(r"(?:\\[ #]|[^\s\\]|\\(?!\n))+", os.fsdecode(depfile.read_bytes()))[1:]
-    inputs = [re.sub(r"\\([ #])|\$(\$)", r"\1\2", word) for word in words]
+    inputs = prerequisites(depfile)
     save_record(record, _Compiled(inputs, digest(text, stamp([*inputs, unit.output]))))
     return inputs
 

@@ -66,7 +66,7 @@ def _ways_in(names: set[str], units: Sequence[Unit], setup: Setup) -> str:
         found[one.name].append(one)
     jump = _JUMPS.get(sdk.target.arch)
     if absent := [name for name, some in found.items() if len(some) != 1 or not some[0].is_function or not jump]:
-        users = listed(list(dict.fromkeys(unit.name for unit in units)))
+        users = listed(unit.name for unit in units)
         what = listed([short_name(demangled(name)) for name in absent])
         raise Refused(f"{users} needs {what}, which the SDK lacks or keeps to itself")
     replaced = {one.name for unit in units for one in elf_definitions(unit.output)}

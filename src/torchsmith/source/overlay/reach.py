@@ -18,6 +18,7 @@ _REGISTERING = re.compile(r"_ZN(5torch7LibraryC|3c1017RegisterOperators|5torch3j
 # Tables of virtual functions, and type information.
 _MADE_BY_THE_COMPILER = "_ZT"
 _LARGEST_SCALAR = 8
+_IN_EVERY_TABLE = {"_init", "_fini"}
 
 
 class Reach(msgspec.Struct):
@@ -64,14 +65,19 @@ def _add(reach: Reach, unit: Unit, exported: frozenset[str], libraries: Sequence
         # A dispatch stub is plain data. The SDK binds to the overlay's copy, so there is still only one.
         elif one.is_writable and one.size > _LARGEST_SCALAR and not _is_stub(name, unit):
             raise Refused(f"{unit.name} defines the object {name}, which it and the SDK would both construct")
-    # One that the SDK's symbol table lacks is new. Without such a table, any may be in use.
-    tables = [elf_definitions(path, only=hidden) for path in libraries if hidden]
-    is_stripped = bool(hidden) and not all(elf_definitions(path, only={"_init", "_fini"}) for path in libraries)
-    known = hidden if is_stripped else {one.name for table in tables for one in table}
+    known = _in_use(hidden, libraries)
     reach.unreachable += map(demangled, known)
     left = exported.difference(one.name for one in own)
-    for name in sorted(one.name for one in own if one.is_function and one.name not in known | exported):
+    for name in sorted({one.name for one in own if one.is_function} - known - exported):
         _refuse_other_signature(short_name(demangled(name)), left, unit)
+
+
+def _in_use(hidden: set[str], libraries: Sequence[Path]) -> set[str]:
+    """One that the SDK's symbol table lacks is new. Without such a table, any may be in use."""
+    if not hidden:
+        return set()
+    tables = [{one.name for one in elf_definitions(path, only=hidden | _IN_EVERY_TABLE)} for path in libraries]
+    return hidden.intersection(set().union(*tables)) if all(table & _IN_EVERY_TABLE for table in tables) else hidden
 
 
 def _refuse_other_signature(function: str, left: frozenset[str], unit: Unit) -> None:

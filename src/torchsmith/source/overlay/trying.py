@@ -149,7 +149,7 @@ def _command(
 
 
 def _names(functions: Sequence[str]) -> str:
-    return listed(list(dict.fromkeys(map(short_name, functions))))
+    return listed(map(short_name, functions))
 
 
 def _report_reach(reaches: dict[str, Reach], reporter: Reporter) -> None:
