@@ -129,6 +129,11 @@ def test_a_checkout_that_is_not_the_sdks_is_refused(edited, folder, commit_all):
     assert "cannot import torch" in edited({}, "--", sys.executable, status=1).stderr
 
 
+def test_a_checkout_with_other_operators_than_the_sdks_is_refused(edited):
+    files = {f"{NATIVE}/Threads.cpp": THREADS, f"{NATIVE}/native_functions.yaml": ""}
+    assert "native_functions.yaml is not the one" in edited(files, f"{NATIVE}/Threads.cpp", status=1).stderr
+
+
 def change(path, old, new):
     assert old in path.read_text()
     path.write_text(path.read_text().replace(old, new))

@@ -1,4 +1,4 @@
-"""Shows tensors in gdb and lldb. It only reads memory, so it also works on a core file and in a crashed program.
+"""Shows tensors in gdb and lldb. It only reads memory, so it also works in a crashed program.
 
 This runs in the debugger's own Python, which cannot import torchsmith.
 """
