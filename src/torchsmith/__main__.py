@@ -1,3 +1,3 @@
-from torchsmith.cli.main import main
+from torchsmith.cli.start import main
 
 main()

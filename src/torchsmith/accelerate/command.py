@@ -81,12 +81,26 @@ class CommandLine(msgspec.Struct, frozen=True):
         return not (self.stops_early or self.has("-c") or makes_header)
 
     @property
+    def output(self) -> Path:
+        """Of a command that compiles one source."""
+        return Path((self.values("-o") or [f"{Path(self.inputs[0]).stem}.o"])[-1])
+
+    @property
     def depfile(self) -> Path | None:
         if not self.has("-MD", "-MMD"):
             return None
         if named := self.values("-MF"):
             return Path(named[-1])
-        return Path((self.values("-o") or [Path(self.inputs[0]).name])[-1]).with_suffix(".d")
+        return self.output.with_suffix(".d")
+
+    def writing_to(self, draft: Path) -> "CommandLine":
+        """The same compile, with the same dependency file, but with its object in another place."""
+        added = {"-o": str(draft)}
+        if self.depfile:
+            added |= {} if self.has("-MF") else {"-MF": str(self.depfile)}
+            added |= {} if self.has("-MT", "-MQ") else {"-MQ": (self.values("-o") or [str(self.output)])[-1]}
+        kept = (argument for argument in self.arguments if argument.option != "-o")
+        return CommandLine((*kept, *(Argument(option, value, (option, value)) for option, value in added.items())))
 
     @property
     def flags(self) -> list[Argument]:

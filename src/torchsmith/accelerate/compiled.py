@@ -10,8 +10,10 @@ import msgspec
 from torchsmith.accelerate.forms import CompiledHeaders, forms_for
 from torchsmith.accelerate.plan import Plan
 from torchsmith.accelerate.prelude import Declined
-from torchsmith.system.files import digest, draft_of, write_if_changed
-from torchsmith.system.home import cache_folder, load_record, locked, save_record
+from torchsmith.accelerate.ready_code import UnusableCode
+from torchsmith.system.cache import hold, keep_within_limit
+from torchsmith.system.files import draft_of, write_if_changed
+from torchsmith.system.home import load_record, locked, save_record
 from torchsmith.system.process import capture, join_words
 from torchsmith.system.report import Reporter
 from torchsmith.toolchain.choice import Toolchain
@@ -30,13 +32,30 @@ class _Result(msgspec.Struct, frozen=True):
 def compiled_headers(plan: Plan, toolchain: Toolchain, reporter: Reporter) -> CompiledHeaders:
     error = ""
     for form in forms_for(plan):
-        headers = form(plan, cache_folder("headers") / digest(form.__name__, plan.setup.key, plan.survey.files_stamp))
-        if not (result := _finished(headers)):
-            with locked(headers.folder, f"another compile that prepares {plan.setup.umbrella}", reporter):
-                result = _finished(headers) or _build(headers, toolchain, reporter)
-        if not (error := result.error):
+        if not (error := build_once(headers := form.of(plan), toolchain, reporter)):
             return headers
     raise Declined(f"{plan.setup.umbrella} does not compile by itself with these flags ({error})")
+
+
+def build_once(headers: CompiledHeaders, toolchain: Toolchain, reporter: Reporter) -> str:
+    """The compiler's error, if they cannot be built."""
+    hold(headers.folder)
+    if not (result := _finished(headers)):
+        with locked(headers.folder, f"another compile that prepares {headers.plan.setup.umbrella}", reporter):
+            result = _finished(headers) or _build(headers, toolchain, reporter)
+        keep_within_limit(reporter, has_grown=True)
+    return result.error
+
+
+def is_ready(headers: CompiledHeaders) -> bool:
+    if was_tried(headers):
+        hold(headers.folder)
+    result = _finished(headers)
+    return bool(result and not result.error)
+
+
+def was_tried(headers: CompiledHeaders) -> bool:
+    return _finished(headers) is not None
 
 
 def discard(headers: CompiledHeaders) -> None:
@@ -51,7 +70,8 @@ def _finished(headers: CompiledHeaders) -> _Result | None:
     result = load_record(_result_file(headers), _Result)
     if result is None or result.error:
         return result
-    is_whole = all(path.is_file() for path in (headers.product, *headers.texts, *headers.linked_files))
+    needed = (headers.product, *headers.texts, *headers.linked_files, *headers.code_stores)
+    is_whole = all(path.is_file() for path in needed)
     return result if is_whole and headers.product.stat().st_size == result.size else None
 
 
@@ -64,13 +84,17 @@ def _build(headers: CompiledHeaders, toolchain: Toolchain, reporter: Reporter) -
     _backdate(headers.texts)
     draft = draft_of(headers.product)
     try:
-        with reporter.step(f"Compiling {headers.plan.setup.umbrella}, once for all of your programs"):
+        subject = f"{'the code of ' if headers.code_stores else ''}{headers.plan.setup.umbrella}"
+        with reporter.step(f"Compiling {subject}, once for all of your programs"):
             for argv in headers.build_commands(draft, toolchain):
                 reporter.detail(join_words(argv))
                 if (outcome := capture(argv)).status:
                     return _failed(headers, outcome.text + outcome.messages, outcome.status)
+            headers.finish()
         _backdate(headers.linked_files)
         result = _Result(draft.replace(headers.product).stat().st_size, "")
+    except UnusableCode as problem:
+        result = _Result(0, str(problem))
     finally:
         draft.unlink(missing_ok=True)
     save_record(_result_file(headers), result)

@@ -32,19 +32,24 @@ def mend_depfile(command: CommandLine, headers: CompiledHeaders) -> None:
 
 
 def prerequisites(depfile: Path) -> list[str]:
-    """Of a file with one rule and one target."""
-    words = _WORD.findall(depfile.read_bytes())[1:]
-    return [os.fsdecode(re.sub(rb"\\([ #])|\$(\$)", rb"\1\2", word)) for word in words]
+    """Of the first rule."""
+    words = _first_rule(depfile.read_bytes())[1]
+    return [os.fsdecode(word.replace(b"\\ ", b" ").replace(b"\\#", b"#").replace(b"$$", b"$")) for word in words]
+
+
+def _first_rule(text: bytes) -> tuple[list[bytes], list[bytes]]:
+    """Its targets and its prerequisites."""
+    words = _WORD.findall(re.split(rb"(?<!\\)(?<!\\\r)\n", text, maxsplit=1)[0])
+    split = next((index + 1 for index, word in enumerate(words) if word.endswith(b":")), 0)
+    return words[:split], words[split:]
 
 
 def rewritten(text: bytes, cache_folder: Path, headers: Sequence[str], *, phony_targets: bool) -> bytes:
     """Make stops at a prerequisite that is gone, and the cache may be deleted at any time."""
-    rule = re.split(rb"(?<!\\)(?<!\\\r)\n", text, maxsplit=1)[0]
-    words = _WORD.findall(rule)
-    split = next((index + 1 for index, word in enumerate(words) if word.endswith(b":")), 0)
+    targets, words = _first_rule(text)
     # By its name alone, a digest: compilers spell the path to it in different ways.
-    own = (word for word in words[split:] if os.fsencode(cache_folder.name) not in word)
+    own = (word for word in words if os.fsencode(cache_folder.name) not in word)
     escaped = os.fsencode("\n".join(headers)).replace(b" ", b"\\ ").replace(b"#", b"\\#").replace(b"$", b"$$")
     needed = list(dict.fromkeys([*own, *escaped.splitlines()]))
     phony = b"".join(b"\n" + word + b":\n" for word in needed[1:]) if phony_targets else b""
-    return b" ".join(words[:split]) + b" " + b" \\\n  ".join(needed) + b"\n" + phony
+    return b" ".join(targets) + b" " + b" \\\n  ".join(needed) + b"\n" + phony

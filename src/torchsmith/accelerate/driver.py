@@ -8,32 +8,26 @@ from pathlib import Path
 
 import msgspec
 
-from torchsmith.accelerate import dependencies
+from torchsmith.accelerate import blame, dependencies
+from torchsmith.accelerate.ahead import Ahead
 from torchsmith.accelerate.command import CommandLine, fitted, parse_command_line, words_of
 from torchsmith.accelerate.compiled import compiled_headers, discard
 from torchsmith.accelerate.flags import gcc_only_flag, stand_in_flags
-from torchsmith.accelerate.forms import MODULE_NAME, ClHeader, CompiledHeaders, GccHeader, Module
+from torchsmith.accelerate.forms import ClHeader, CompiledHeaders, GccHeader, Learned, Module
 from torchsmith.accelerate.msvc import parse_cl_command_line, with_own_debug_information
-from torchsmith.accelerate.plan import plan_unit
+from torchsmith.accelerate.plan import Plan, plan_unit
 from torchsmith.accelerate.prelude import Declined, NoTorchHeaders
-from torchsmith.system.files import absolute, digest, file_contains, write_if_changed
+from torchsmith.system.files import absolute, digest, draft_of, file_contains, write_if_changed
 from torchsmith.system.home import cache_folder
+from torchsmith.system.pace import Stopwatch
 from torchsmith.system.process import Command, Outcome, call, capture, join_words
 from torchsmith.system.report import Reporter
 from torchsmith.toolchain.choice import Toolchain
 from torchsmith.toolchain.compiler import Compiler
 
-# cl is matched by its codes, since it speaks many languages.
-_DAMAGED_HEADERS = re.compile(
-    r"error: .*(headers\.pc[mh]|\.gch|AST file|module file|precompiled|PCH)|submit a .*bug report|\bC185[2-9]\b"
-)
-_CAUSED_BY_HEADERS = re.compile(
-    rf"error: .*({MODULE_NAME}|must be imported|different definitions)|\bC(285[5-9]|1010|3859|1076)\b"
-)
 _NOT_FOR_LLD = re.compile(r"-(fuse-ld=.*|flto.*|T|B|r)")
 # These name files after the object, which a command that also links would have in a temporary folder.
 _LEAVES_FILES = re.compile(r"-(MM?D|-coverage|ftest-coverage|fprofile-.*|gsplit-dwarf|save-temps.*|fstack-usage)")
-_COLOUR = re.compile(r"\x1b\[[\d;]*[mK]")
 
 
 def parse_for(compiler: Compiler, words: Sequence[str]) -> CommandLine:
@@ -78,10 +72,11 @@ class Driver(msgspec.Struct, frozen=True):
             return capture(argv, environment)
 
     def _compile(self, command: CommandLine) -> int:
-        source = command.sources[0]
+        source, watch = command.sources[0], Stopwatch()
         try:
-            headers = self._headers_for(command, source)
-            outcome = self._compile_with(headers, command)
+            plan = self._plan(command, source)
+            watch.lap("checking")
+            headers, outcome = self._compile_ahead(plan, command, watch) or self._compile_usually(plan, command, watch)
             self._judge(outcome, headers, source)
         except Declined as reason:
             is_routine = isinstance(reason, NoTorchHeaders) and self.is_existing_project
@@ -89,11 +84,12 @@ class Driver(msgspec.Struct, frozen=True):
             tell(f"{Path(source).name} takes the plain path: {reason}")
             return self._plain(command.words)
         if outcome.status == 0:
-            dependencies.mend_depfile(command, headers)
+            dependencies.mend_depfile(command, headers.base if isinstance(headers, Learned) else headers)
         self.reporter.relay(outcome.stdout + outcome.stderr + dependencies.include_notes(command, headers))
+        self.reporter.compiled(str(command.output), headers.label, watch.laps)
         return outcome.status
 
-    def _headers_for(self, command: CommandLine, source: str) -> CompiledHeaders:
+    def _plan(self, command: CommandLine, source: str) -> Plan:
         compiler, stand_in = self.toolchain.compiler, self.toolchain.stand_in
         flag = gcc_only_flag(command.flags)
         if stand_in and not flag:
@@ -106,7 +102,34 @@ class Driver(msgspec.Struct, frozen=True):
                 f"{Path(source).name} gets GCC's precompiled header, which is slower than the module:"
                 f" the bundled Clang cannot stand in for GCC with {flag}"
             )
-        return compiled_headers(plan, self.toolchain, self.reporter)
+        return plan
+
+    def _compile_usually(self, plan: Plan, command: CommandLine, watch: Stopwatch) -> tuple[CompiledHeaders, Outcome]:
+        headers = compiled_headers(plan, self.toolchain, self.reporter)
+        watch.lap("headers")
+        outcome = self._compile_with(headers, command)
+        watch.lap("compiler")
+        return headers, outcome
+
+    def _compile_ahead(self, plan: Plan, command: CommandLine, watch: Stopwatch) -> tuple[Module, Outcome] | None:
+        """With what follow-up work has made ready. None if there is nothing, or it did not serve."""
+        if not (ahead := Ahead.of(plan, command, self.toolchain, is_project=self.is_existing_project)):
+            return None
+        for module in ahead.modules:
+            # Make would take an object that still lacks its code for a finished one.
+            draft = draft_of(command.output)
+            try:
+                outcome = self._compile_with(module, command.writing_to(draft))
+                watch.lap("compiler")
+                problem = ahead.complete(module, outcome, draft)
+                watch.lap("adding code")
+            finally:
+                draft.unlink(missing_ok=True)
+            if not problem:
+                return module, outcome
+            self.reporter.detail(f"{Path(command.sources[0]).name} is compiled again: {problem}")
+        ahead.wish()
+        return None
 
     def _compile_with(self, headers: CompiledHeaders, command: CommandLine) -> Outcome:
         compiler = headers.plan.setup.compiler
@@ -130,16 +153,15 @@ class Driver(msgspec.Struct, frozen=True):
             if must_prove:
                 write_if_changed(proof, "")
             return
-        messages = _COLOUR.sub("", outcome.text + outcome.messages)
-        if _DAMAGED_HEADERS.search(messages) or outcome.status < 0:
+        if blame.shows_damage(outcome):
             discard(headers)
             raise Declined("the compiler could not use the compiled headers, which will be made again")
-        if clash := _CAUSED_BY_HEADERS.search(messages):
-            raise Declined(f"it clashes with the compiled headers ({clash[0].removeprefix('error: ')})")
-        if (absent := re.search(r"fatal error: '(.+)' file not found", messages)) and any(
-            Path(folder, absent[1]).is_file() for folder in self.toolchain.compiler.include_dirs
+        if clash := blame.clash_in(outcome):
+            raise Declined(f"it clashes with the compiled headers ({clash})")
+        if (absent := blame.absent_header(outcome)) and any(
+            Path(folder, absent).is_file() for folder in self.toolchain.compiler.include_dirs
         ):
-            raise Declined(f"it includes {absent[1]}, which only GCC has")
+            raise Declined(f"it includes {absent}, which only GCC has")
         # Once Clang has accepted a file, a later error comes from the edit, and waiting for GCC would only delay it.
         if must_prove and not proof.exists():
             raise Declined("Clang rejects it, so GCC decides")

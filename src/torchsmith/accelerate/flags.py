@@ -27,6 +27,7 @@ _ONLY_CODE = re.compile(
     r"-(g.*|Z[7iI]|RTC\w+|Ob\d|f(no-)?(PIC|pic|PIE|pie|omit-frame-pointer|function-sections|data-sections|plt|lto.*|standalone-debug"
     r"|debug-prefix-map=.*|(asynchronous-)?unwind-tables|strict-aliasing|unroll-loops|tree-vectorize))"
 )
+_ONLY_PLACING = re.compile(r"-(g.*|f(no-)?(PIC|pic|PIE|pie|function-sections|data-sections|debug-prefix-map=.*))")
 _HANDLED_ONE_BY_ONE = (*INCLUDE_OPTIONS, "-D", "-U", "-include", "-imacros")
 # The prelude check cannot see through these, or the build has modules or a precompiled header of its own.
 _OPAQUE = re.compile(
@@ -59,6 +60,17 @@ def dialect(flags: Sequence[Argument], compiler: Compiler) -> tuple[str, ...]:
     if compiler.family == "clang" and level in (["-O"], ["-O1"], ["-O3"]):
         level = ["-O2"]
     return (*standard, *([] if level == ["-O0"] else level), *words_of(kept))
+
+
+def has_debug_information(flags: Sequence[Argument]) -> bool:
+    return [flag.option for flag in flags if flag.option.startswith("-g")][-1:] not in ([], ["-g0"])
+
+
+def code_flags(flags: Sequence[Argument]) -> tuple[str, ...]:
+    """What `dialect` leaves out, and code that is compiled ahead must still share with a unit."""
+    level = [flag.option for flag in flags if flag.option.startswith("-O")][-1:]
+    others = (flag.option for flag in flags if _ONLY_CODE.fullmatch(flag.option))
+    return (*([] if level == ["-O0"] else level), *(option for option in others if not _ONLY_PLACING.fullmatch(option)))
 
 
 def stand_in_flags(flags: Sequence[Argument]) -> list[str]:

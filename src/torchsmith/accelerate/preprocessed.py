@@ -90,6 +90,12 @@ def real_folder(folder: str) -> str:
     return os.path.realpath(folder)
 
 
+def forget_folders() -> None:
+    """After a change of the current folder, where a relative path starts."""
+    _path_of.cache_clear()
+    real_folder.cache_clear()
+
+
 def words_in(text: bytes) -> set[str]:
     return {word.decode() for word in set(_WORD.findall(_NO_WORDS.sub(b" ", text)))}
 

@@ -26,7 +26,9 @@ def _plain(name: str) -> str:
 
 
 def check_is_ours(folder: Path) -> None:
-    if folder.exists() and not (folder / OWN_FILES).is_dir() and (folder.is_file() or any(folder.iterdir())):
+    if folder.is_relative_to(cache_folder("builds")) or not folder.exists():
+        return
+    if not (folder / OWN_FILES).is_dir() and (folder.is_file() or any(folder.iterdir())):
         raise TorchsmithError(
             f"{folder} exists, and is not a build folder that torchsmith made", "Name a new or empty folder with -o."
         )

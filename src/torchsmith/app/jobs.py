@@ -40,13 +40,22 @@ def build(
     to_run: bool = False,
 ) -> Built:
     """With `program` or `to_run`, a project builds one program and what that needs."""
+    with reporter.serving_compiles():
+        if folder := project_named_by(paths):
+            return _build_project(folder, options, reporter, output, program, only_one=to_run or program is not None)
+        if program or options.stock_package:
+            raise UsageError("--bin and --stock-package are for a CMake project", "Leave them out for loose files.")
+        return _build_loose(paths, options, reporter, output)
+
+
+def project_named_by(paths: Sequence[Path]) -> Path | None:
+    """None for loose sources."""
     if len(paths) == 1 and paths[0].name == "CMakeLists.txt":
         paths = [paths[0].parent]
-    if not paths or (len(paths) == 1 and paths[0].is_dir()):
-        folder = absolute(paths[0] if paths else Path())
-        return _build_project(folder, options, reporter, output, program, only_one=to_run or program is not None)
-    if program or options.stock_package:
-        raise UsageError("--bin and --stock-package are for a CMake project", "Leave them out for loose files.")
+    return absolute(*paths or [Path()]) if not paths or (len(paths) == 1 and paths[0].is_dir()) else None
+
+
+def _build_loose(paths: Sequence[Path], options: BuildOptions, reporter: Reporter, output: Path | None) -> Built:
     sources = loose.check_sources(paths)
     setup = set_up(sources[0].parent, options, reporter)
     plan = loose.plan_loose(sources, setup, options, reporter)
@@ -132,7 +141,8 @@ def test(folder: Path, options: BuildOptions, reporter: Reporter, *, output: Pat
     from torchsmith.app.cmake.testing import plan_tests, run_tests
     from torchsmith.app.sanitizers import preload_environment, sanitizer_environment, sanitizer_runner
 
-    built = _build_project(absolute(folder), options, reporter, output, None, only_one=False)
+    with reporter.serving_compiles():
+        built = _build_project(absolute(folder), options, reporter, output, None, only_one=False)
     if not options.sdk.policy.dry_run:
         runner = runner_for(built.setup, options) if built.setup.recipe.target.system == "linux" else ()
         commands = plan_tests(built.plan.folder, list(built.programs.values()), pattern, runner)

@@ -25,11 +25,15 @@ class BuildPlan(msgspec.Struct, frozen=True):
     folder: Path
     files: dict[Path, str]
     commands: tuple[Command, ...]
+    labels: dict[str, str] = {}
+    """For the outputs whose own names say little."""
 
 
-def ninja_command(folder: Path, jobs: int | None, environment: Mapping[str, str]) -> Command:
+def ninja_command(
+    folder: Path, jobs: int | None, environment: Mapping[str, str], *, with_reasons: bool = False
+) -> Command:
     # Ninja's own default is two more than the cores, and a plain compile of torch.h takes over a gigabyte.
-    argv = (str(build_tool("ninja")), "-C", str(folder), f"-j{jobs or usable_cores()}")
+    argv = (str(build_tool("ninja")), "-C", str(folder), f"-j{jobs or usable_cores()}", *["-dexplain"] * with_reasons)
     return Command(argv, {**environment, "NINJA_STATUS": f"{_STATUS} %f %t "})
 
 

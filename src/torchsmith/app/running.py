@@ -2,11 +2,14 @@
 
 import json
 import sys
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from torchsmith.app.sanitizers import sanitizer_environment, sanitizer_runner
 from torchsmith.app.setup import BuildOptions, Setup
 from torchsmith.system.errors import UsageError
+from torchsmith.system.process import Command
 from torchsmith.system.target import host_target
 from torchsmith.toolchain.system import emulator_for
 
@@ -25,6 +28,13 @@ class RemoteWish(NamedTuple):
     @classmethod
     def decoded(cls, word: str) -> "RemoteWish":
         return cls(*json.loads(bytes.fromhex(word)))
+
+
+def program_commands(
+    programs: Iterable[Path], arguments: Sequence[str], setup: Setup, options: BuildOptions
+) -> list[Command]:
+    before = (*runner_for(setup, options), *sanitizer_runner(options.sanitizers))
+    return [Command((*before, str(path), *arguments), sanitizer_environment(options.sanitizers)) for path in programs]
 
 
 def runner_for(setup: Setup, options: BuildOptions) -> tuple[str, ...]:

@@ -26,6 +26,8 @@ from torchsmith.toolchain.cuda import CudaToolchain, choose_architectures, choos
 from torchsmith.toolchain.parts import Parts
 from torchsmith.toolchain.system import TargetSystem
 
+_RELAY = Path(__file__).parents[1] / "cli" / "relay.py"
+
 
 class BuildOptions(msgspec.Struct, frozen=True):
     sdk: SdkRequest = SdkRequest()
@@ -50,6 +52,8 @@ class BuildOptions(msgspec.Struct, frozen=True):
     """Files that go along with a program."""
     sanitizers: tuple[str, ...] = ()
     """Their flags are among `flags`."""
+    with_reasons: bool = False
+    """Whether Ninja says why it runs each step."""
 
     @property
     def system_wish(self) -> SystemWish:
@@ -100,7 +104,8 @@ class Setup(msgspec.Struct, frozen=True):
         if not self.toolchain.accelerate:
             return list(self.toolchain.launcher)
         mode = "named" if self.toolchain.stand_in is None else "project" if is_existing_project else "sources"
-        return [sys.executable, "-P", "-m", "torchsmith.cli.compiler", f"--torchsmith={mode}", *self.toolchain.launcher]
+        start = ["-I", "-S", str(_RELAY)] if sys.platform == "linux" else ["-P", "-m", "torchsmith.cli.compiler"]
+        return [sys.executable, *start, f"--torchsmith={mode}", *self.toolchain.launcher]
 
 
 def set_up(folder: Path, options: BuildOptions, reporter: Reporter, named_by_cmake: Path | None = None) -> Setup:

@@ -11,6 +11,7 @@ from torchsmith.binary.rewrite import elf, macho
 from torchsmith.binary.rewrite.strip import can_be_stripped, strip
 from torchsmith.bundle.archives import Member
 from torchsmith.bundle.contents import Contents, Item
+from torchsmith.system.cache import hold, mark_of
 from torchsmith.system.files import digest, draft_of, sha256_of, stamp
 from torchsmith.system.home import cache_folder, remembered
 
@@ -92,12 +93,12 @@ def _plugin_folders(contents: Contents) -> list[str]:
 def _edited(item: Item, edits: _Edits) -> Path:
     assert item.binary
     folder = cache_folder("shipped") / digest(str(item.source), item.path, edits)
+    hold(folder)
     file = folder / digest(stamp([item.source]), item.source.stat().st_ctime_ns)
     if file.is_file():
         return file
-    folder.mkdir(parents=True, exist_ok=True)
     for outdated in folder.glob("[!.]*"):
-        if outdated != file:
+        if outdated not in (file, mark_of(folder)):
             outdated.unlink(missing_ok=True)
     # Under its own name, which an error may have to tell.
     (draft := draft_of(file) / item.source.name).parent.mkdir()

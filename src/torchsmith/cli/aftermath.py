@@ -56,12 +56,23 @@ def emulate(command: Command, console: Console) -> int:
     return _watched(command, console) if is_explained() else hand_over(command)
 
 
-def start(command: Command, compiler: Compiler, console: Console) -> int:
-    """Becomes the program, where the system can do that and the program will load."""
+def ready_to_start(command: Command, compiler: Compiler) -> Command | None:
+    """With what explains its failure. None for a program that will not load."""
     loads = loads_of(Path(command.argv[0])) if is_explained() and os.name != "nt" else None
     if loads and will_not_start(loads):
+        return None
+    return with_last_words(command, loads, compiler) if loads else command
+
+
+def start(command: Command, compiler: Compiler, console: Console) -> int:
+    return become(command, ready_to_start(command, compiler), console)
+
+
+def become(command: Command, ready: Command | None, console: Console) -> int:
+    """Becomes the program, where the system can do that and the program will load."""
+    if ready is None:
         return _watched(command, console)
-    status = hand_over(with_last_words(command, loads, compiler) if loads else command)
+    status = hand_over(ready)
     if status and is_explained():
         _say(io.BytesIO(), console, command=command.argv, status=status)
     return status

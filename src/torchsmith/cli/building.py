@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from torchsmith.cli import options
+from torchsmith.cli.cache import follow_up
 from torchsmith.cli.console import Console
 from torchsmith.cli.options import PATH
 
@@ -20,35 +21,44 @@ _build_folder = click.option("-o", "output", type=PATH, metavar="DIR", help="The
 
 @click.command(cls=options.WithArguments, epilog="Example: torchsmith run main.cpp --release -- --epochs 3")
 @_paths
+@click.option("--watch", is_flag=True, help="Build and run again whenever a file is saved, until Ctrl-C.")
 @options.program
 @options.remote
 @options.building
-def run(paths: tuple[Path, ...], program: str | None, arguments: tuple[str, ...], **given: Any) -> int:
+def run(paths: tuple[Path, ...], program: str | None, arguments: tuple[str, ...], watch: bool, **given: Any) -> int:
     """Build what changed, then run it."""
     from torchsmith.app import jobs
-    from torchsmith.app.running import runner_for
-    from torchsmith.app.sanitizers import sanitizer_environment, sanitizer_runner
-    from torchsmith.cli.aftermath import emulate, explaining, start
-    from torchsmith.system.process import Command, hand_over
+    from torchsmith.app.running import program_commands, runner_for
+    from torchsmith.cli.aftermath import become, emulate, explaining, ready_to_start
+    from torchsmith.cli.recording import RecordingConsole
+    from torchsmith.system.process import hand_over
 
-    console, chosen = options.console_of(given), options.build_options(given)
+    if watch and not given["dry_run"]:
+        from torchsmith.cli.watching import run_on_each_save
+
+        run_on_each_save(paths, options.build_options(given), options.console_of(given), program, arguments)
+    console = RecordingConsole(verbose=given["verbose"])
+    chosen = options.build_options(given)
     with explaining(console):
         built = jobs.build(paths, chosen, console, program=program, to_run=True)
-    runner = runner_for(built.setup, chosen)
-    checker, environment = sanitizer_runner(chosen.sanitizers), sanitizer_environment(chosen.sanitizers)
-    commands = [Command((*runner, *checker, str(path), *arguments), environment) for path in built.programs.values()]
+    commands = program_commands(built.programs.values(), arguments, built.setup, chosen)
     if given["dry_run"]:
         show_plan(built, console)
         console.result("".join(f"{command}\n" for command in commands))
         return 0
-    if runner:
+    if runner_for(built.setup, chosen):
+        follow_up(console)
         return hand_over(commands[0]) if chosen.remote else emulate(commands[0], console)
-    return start(commands[0], built.setup.toolchain.compiler, console)
+    if ready := ready_to_start(commands[0], built.setup.toolchain.compiler):
+        console.save(built, ready)
+    follow_up(console)
+    return become(commands[0], ready, console)
 
 
 @click.command(epilog="Example: torchsmith build main.cpp model.cpp -o train")
 @_paths
 @click.option("-o", "output", type=PATH, metavar="PATH", help="Where the program goes, or a project's build folder.")
+@click.option("--timings", "with_reasons", is_flag=True, help="Show where the time went, and why each file was built.")
 @options.program
 @options.building
 @options.as_json
@@ -56,11 +66,14 @@ def build(paths: tuple[Path, ...], output: Path | None, program: str | None, as_
     """Build what changed, and print where the programs are."""
     from torchsmith.app import jobs
     from torchsmith.cli.aftermath import explaining
+    from torchsmith.cli.recording import RecordingConsole
+    from torchsmith.cli.timings import TimingConsole, timings_text
 
-    console = options.console_of(given)
+    console = (TimingConsole if given["with_reasons"] else RecordingConsole)(verbose=given["verbose"])
     with explaining(console):
         built = jobs.build(paths, options.build_options(given), console, output=output, program=program)
     sdk, folder = built.setup.recipe.sdk, built.plan.folder
+    timings = console.timings(built.plan) if isinstance(console, TimingConsole) else None
     if as_json:
         console.json(
             sdk={"version": sdk.version, "device": sdk.device, "root": sdk.root},
@@ -69,13 +82,19 @@ def build(paths: tuple[Path, ...], output: Path | None, program: str | None, as_
             compile_commands=folder / "compile_commands.json" if built.is_project else None,
             programs=built.programs,
             commands=[command.argv for command in built.plan.commands],
+            **({"timings": timings.as_json()} if timings else {}),
         )
     elif given["dry_run"]:
         show_plan(built, console)
     else:
+        console.relay(timings_text(timings).encode(errors="backslashreplace") if timings else b"")
         if built.is_project:
             console.note(f"the build folder, with compile_commands.json, is {folder}")
         console.result("".join(f"{path}\n" for path in built.programs.values()))
+    if not given["dry_run"]:
+        if isinstance(console, RecordingConsole):
+            console.save(built)
+        follow_up(console)
 
 
 @click.command(epilog="Example: torchsmith test --filter 'Model.*'")
@@ -94,6 +113,8 @@ def test(folder: Path, pattern: str | None, output: Path | None, **given: Any) -
         built = jobs.test(folder, options.build_options(given), console, output=output, pattern=pattern)
     if given["dry_run"]:
         show_plan(built, console)
+    else:
+        follow_up(console)
 
 
 @click.command(epilog="Example: torchsmith clean")

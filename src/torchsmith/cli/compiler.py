@@ -9,8 +9,10 @@ import sys
 from pathlib import Path
 
 from torchsmith.accelerate.command import CXX_SUFFIXES
-from torchsmith.accelerate.driver import Driver
+from torchsmith.accelerate.driver import Driver, parse_for
+from torchsmith.accelerate.wishes import start_in_background
 from torchsmith.cli.console import Console, run_to_exit
+from torchsmith.cli.relay import SERVER_VARIABLE
 from torchsmith.toolchain.choice import is_launcher, toolchain_of
 
 # torchsmith's own builds say with this whether the compiler was named, and whether the code is a project's.
@@ -36,7 +38,11 @@ def _execute(words: list[str]) -> int:
         toolchain, words = complete_command(words, console, accelerate=accelerate)
         # This process exists only to start the compiler, several times over.
         os.environ.update(toolchain.environment)
-    return Driver(toolchain, console, console.colour, is_existing_project=mode != "sources").execute(words)
+    status = Driver(toolchain, console, console.colour, is_existing_project=mode != "sources").execute(words)
+    # A link is as near to the end of somebody else's build as the wrapper can tell.
+    if SERVER_VARIABLE not in os.environ and status == 0 and parse_for(toolchain.compiler, words).links:
+        start_in_background(console)
+    return status
 
 
 def _is_program(word: str) -> bool:

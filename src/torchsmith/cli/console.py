@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from torchsmith.cli.progress import ProgressLine
 
 JSON_SCHEMA = 1
+TIMINGS_VARIABLE = "TORCHSMITH_TIMINGS"
+"""Asks the compiler wrapper for its timings, and starts the line in which it gives them."""
 # Quick commands never show a progress line, and never pay for importing rich.
 _PROGRESS_DELAY_SECONDS = 0.5
 
@@ -29,6 +31,7 @@ class Console(Reporter):
         self.colour = (self.is_terminal or forced) and not os.environ.get("NO_COLOR")
         self._steps: list[tuple[str, list[int | None]]] = []
         self._children_steps: Path | None = None
+        self._for_children: dict[str, str] = {}
         self._line: ProgressLine | None = None
         self._printing = threading.RLock()
 
@@ -42,6 +45,10 @@ class Console(Reporter):
     def milestone(self, message: str) -> None:
         if not self.is_terminal:
             self.note(message)
+
+    def compiled(self, output: str, how: str, seconds: dict[str, float]) -> None:
+        if os.environ.get(TIMINGS_VARIABLE) == "1":
+            self._say(f"{TIMINGS_VARIABLE} {json.dumps([Path(output).as_posix(), how, seconds])}")
 
     def _say(self, line: str) -> None:
         # UTF-8 whatever the code page: Python's console takes it, and the tools whose output is relayed write it.
@@ -82,8 +89,16 @@ class Console(Reporter):
             self._steps.pop()
 
     @contextmanager
+    def serving_compiles(self) -> Iterator[None]:
+        from torchsmith.cli.compile_server import serving
+
+        with serving() as self._for_children:
+            yield
+        self._for_children = {}
+
+    @contextmanager
     def shared_with_children(self) -> Iterator[dict[str, str]]:
-        shared = {"TORCHSMITH_HOME": str(home()), "TORCHSMITH_VERBOSE": str(int(self.verbose))}
+        shared = {**self._for_children, "TORCHSMITH_HOME": str(home()), "TORCHSMITH_VERBOSE": str(int(self.verbose))}
         # Ninja strips colours from its commands' output unless this is set.
         shared["CLICOLOR_FORCE"] = str(int(self.colour))
         if not self.is_terminal:
@@ -155,7 +170,7 @@ def run_to_exit(work: Callable[[], int | None]) -> NoReturn:
     import gc
     import signal
 
-    # A rebuild starts three processes. Collecting garbage during their imports and at their exit took a fifth of each.
+    # Collecting garbage during the imports and at the exit took a fifth of a short command.
     gc.set_threshold(50_000)
     atexit.register(gc.freeze)
     # An exception, so that child processes are ended and drafts removed on the way out.

@@ -2,7 +2,7 @@
 
 import click
 
-from torchsmith.cli import building, bundling, diagnosing, exporting, ides, inspecting, sdks, source
+from torchsmith.cli import building, bundling, cache, diagnosing, exporting, ides, inspecting, sdks, source
 from torchsmith.cli.console import Console, run_to_exit
 from torchsmith.system.errors import WouldInstall
 
@@ -17,6 +17,7 @@ from torchsmith.system.errors import WouldInstall
         bundling.bundle,
         building.new,
         building.clean,
+        cache.cache,
         sdks.sdk,
         exporting.flags,
         ides.ide,

@@ -133,7 +133,7 @@ def build_options(given: Given) -> "BuildOptions":
 
     prefixes = {"flag_std": "-std=", "flag_o": "-O", "flag_m": "-m", "flag_f": "-f", "flag_w": "-W"}
     same_name = ["compiler", "extras", "release", "debug_info", "defines", "include_dirs", "library_dirs", "libraries"]
-    same_name += ("stock_package", "jobs", "glibc", "sysroot", "remote", "includes")
+    same_name += ("stock_package", "jobs", "glibc", "sysroot", "remote", "includes", "with_reasons")
     sanitizers: tuple[str, ...] = ()
     checking = []
     if given.get("sanitize"):

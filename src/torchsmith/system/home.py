@@ -1,8 +1,9 @@
 """The folder that holds the SDK store and the caches, shared by all of a user's commands."""
 
 import os
+import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
 
@@ -33,19 +34,41 @@ def cache_folder(kind: str) -> Path:
 @contextmanager
 def locked(path: Path, waiting_for: str, reporter: Reporter) -> Iterator[None]:
     """Keeps other processes away from `path`. The system frees the lock when its holder dies."""
-    import filelock
-
     path.parent.mkdir(parents=True, exist_ok=True)
-    lock = filelock.FileLock(path.with_name(f".{path.name}.lock"))
-    try:
-        lock.acquire(blocking=False)
-    except filelock.Timeout:
-        with reporter.step(f"Waiting for {waiting_for}"):
-            lock.acquire()
-    try:
+    with ExitStack() as held:
+        if not held.enter_context(_lock(path, blocking=False)):
+            with reporter.step(f"Waiting for {waiting_for}"):
+                held.enter_context(_lock(path, blocking=True))
         yield
-    finally:
-        lock.release()
+
+
+def is_locked(path: Path) -> bool:
+    if not path.parent.is_dir():
+        return False
+    with _lock(path, blocking=False) as is_free:
+        return not is_free
+
+
+@contextmanager
+def _lock(path: Path, *, blocking: bool) -> Iterator[bool]:
+    file = path.with_name(f".{path.name}.lock")
+    with ExitStack() as held:
+        try:
+            if sys.platform == "win32":
+                import filelock
+
+                held.enter_context(filelock.FileLock(file).acquire(blocking=blocking))
+            else:
+                # filelock makes the same call, but importing it was a quarter of a command's start.
+                import fcntl
+
+                stream = held.enter_context(file.open("a"))
+                fcntl.flock(stream, fcntl.LOCK_EX | (0 if blocking else fcntl.LOCK_NB))
+                held.callback(fcntl.flock, stream, fcntl.LOCK_UN)
+            is_held = True
+        except (BlockingIOError, TimeoutError):
+            is_held = False
+        yield is_held
 
 
 def load_record(path: Path, kind: type[T]) -> T | None:

@@ -1,5 +1,6 @@
-"""How long the rest of a step will take."""
+"""How long a step has taken, and how long the rest will take."""
 
+import time
 from bisect import bisect_left
 
 _SECONDS_BEFORE_A_GUESS = 10
@@ -26,3 +27,14 @@ def spoken_duration(seconds: float) -> str:
         return f"{seconds:.0f} s"
     hours, minutes = divmod(round(seconds / 60), 60)
     return f"{hours} h {minutes} min" if hours else f"{minutes} min"
+
+
+class Stopwatch:
+    def __init__(self) -> None:
+        self.laps: dict[str, float] = {}
+        self._last = time.monotonic()
+
+    def lap(self, name: str) -> None:
+        """Gives the time since the last lap to this name."""
+        start, self._last = self._last, time.monotonic()
+        self.laps[name] = self.laps.get(name, 0) + self._last - start

@@ -21,6 +21,9 @@ class Reporter:
     def milestone(self, message: str) -> None:
         """How far a long step has come, for a log that has no progress line."""
 
+    def compiled(self, output: str, how: str, seconds: dict[str, float]) -> None:
+        """How a unit was compiled, and how long each stage took."""
+
     def relay(self, output: bytes) -> None:
         """Another tool's output, unchanged."""
 
@@ -28,6 +31,11 @@ class Reporter:
     def step(self, label: str) -> Iterator[Advance]:
         """Work that may take long."""
         yield lambda done, total: None
+
+    @contextmanager
+    def serving_compiles(self) -> Iterator[None]:
+        """While it lasts, the compiler wrapper may hand its work to a process that has already started."""
+        yield
 
     @contextmanager
     def shared_with_children(self) -> Iterator[dict[str, str]]:

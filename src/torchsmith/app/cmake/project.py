@@ -16,9 +16,10 @@ from torchsmith.app.runner import BuildPlan, ninja_command, run_tool, write_file
 from torchsmith.app.setup import BuildOptions, Setup, with_cuda
 from torchsmith.export.cmake_package import cmake_package
 from torchsmith.export.quoting import cmake_value, refuse
+from torchsmith.system.cache import hold
 from torchsmith.system.errors import BuildFailedError, TorchsmithError
 from torchsmith.system.files import absolute, digest, read_if_present, stamp, write_if_changed
-from torchsmith.system.home import load_record, save_record
+from torchsmith.system.home import cache_folder, load_record, save_record
 from torchsmith.system.process import Command
 from torchsmith.system.report import Reporter
 from torchsmith.toolchain.bundled import build_tool
@@ -73,7 +74,7 @@ def plan_project(
     argv = (str(build_tool("cmake")), "--fresh", "-GNinja", "-Wno-deprecated", f"-S{source}", f"-B{folder}")
     commands = (
         Command((*argv, f"-C{cache_file}", *(f"-D{define}" for define in told.defines)), setup.environment),
-        ninja_command(folder, options.jobs, setup.environment),
+        ninja_command(folder, options.jobs, setup.environment, with_reasons=options.with_reasons),
     )
     return ProjectPlan(source, BuildPlan(folder, files, commands), digest(str(source), choices))
 
@@ -87,6 +88,8 @@ def configure(plan: ProjectPlan, reporter: Reporter) -> None:
     """Starts from an empty cache if the choices have changed. Ninja notices edits to the project's own files."""
     folder = plan.build.folder
     done = folder / OWN_FILES / "configured"
+    if folder.is_relative_to(cache_folder("builds")):
+        hold(folder)
     write_files(plan.build)
     failure = BuildFailedError(f"CMake could not configure {plan.source}", "-v shows all of CMake's output.")
     if read_if_present(done) == plan.configuration and (folder / "build.ninja").is_file():

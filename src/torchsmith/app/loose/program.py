@@ -14,6 +14,7 @@ from torchsmith.app.loose.commands import Commands, MsvcCommands
 from torchsmith.app.runner import BuildPlan, ninja_command, run_tool, write_files
 from torchsmith.app.setup import BuildOptions, Setup, with_cuda
 from torchsmith.export.quoting import ninja_path, ninja_value
+from torchsmith.system.cache import hold
 from torchsmith.system.errors import BuildFailedError, TorchsmithError, UsageError, suggest
 from torchsmith.system.files import absolute, draft_of, read_text, stamp
 from torchsmith.system.home import locked
@@ -77,12 +78,14 @@ def plan_loose(sources: Sequence[Path], setup: Setup, options: BuildOptions, rep
     choices = (setup.identity, commands.code_flags, commands.preprocessor_flags, commands.link(sources, program))
     folder = build_folder(sources[0].parent, name, *choices)
     files: dict[Path, str] = {}
+    labels: dict[str, str] = {}
 
     def edge(rule: str, output: Path, inputs: Sequence[Path], tool: list[str], words: list[str], label: str) -> str:
         if compiler.speaks_msvc and len(join_words(words)) > LONGEST_WINDOWS_COMMAND:
             response_file = Path(f"{output}.rsp")
             files[folder / response_file] = response_file_text(words)
             inputs, words = [*inputs, response_file], [f"@{response_file}"]
+        labels[output.as_posix()] = label
         return (
             f"build {ninja_path(output)}: {rule} {' '.join(map(ninja_path, inputs))}\n"
             f"  words = {ninja_value(join_words([*tool, *words]))}\n  label = {ninja_value(label)}\n"
@@ -105,12 +108,14 @@ def plan_loose(sources: Sequence[Path], setup: Setup, options: BuildOptions, rep
     edges.append(edge("link", program, [*linked, *libraries], *commands.link(linked, program), f"Linking {name}"))
     prefix = f"msvc_deps_prefix = {ninja_value(compiler.includes_prefix)}\n" if compiler.speaks_msvc else ""
     files[folder / "build.ninja"] = "".join([prefix, _RULES, *edges])
-    build = BuildPlan(folder, files, (ninja_command(folder, options.jobs, setup.environment),))
+    ninja = ninja_command(folder, options.jobs, setup.environment, with_reasons=options.with_reasons)
+    build = BuildPlan(folder, files, (ninja,), labels)
     return LoosePlan(build, folder / program, (*libraries, *(path for path in sources if path.suffix in _LINKED)))
 
 
 def build_loose(plan: LoosePlan, reporter: Reporter) -> None:
     with locked(plan.build.folder, "another build of this program", reporter):
+        hold(plan.build.folder)
         write_files(plan.build)
         make_way(plan.program)
         failure = BuildFailedError(f"could not build {plan.program.stem}")

@@ -25,6 +25,7 @@ from torchsmith.source.overlay.linking import link_overlay
 from torchsmith.source.overlay.macros import facts_of, selectable_sets
 from torchsmith.source.overlay.reach import Reach, reach_of
 from torchsmith.source.overlay.running import Witnessed, identify, is_python, program_in, read_witness, with_overlay
+from torchsmith.system.cache import hold
 from torchsmith.system.errors import TorchsmithError, UsageError
 from torchsmith.system.files import digest
 from torchsmith.system.home import cache_folder, locked
@@ -79,7 +80,7 @@ def try_files(
     command = _command(program, argv[1:], root, setup, options, reporter) if argv else None
     # Until the command has ended, since a later overlay takes this one's place.
     with locked(work, "another try of these files", reporter):
-        work.mkdir(exist_ok=True)
+        hold(work)
         included = compile_units(units, options.jobs, reporter)
         if checkout:
             limits.refuse_other_headers(checkout, sdk, included)

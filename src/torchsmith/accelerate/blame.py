@@ -1,0 +1,32 @@
+"""Reads from a failed compile's messages whether the fast path, and not the source, may be at fault."""
+
+import re
+
+from torchsmith.accelerate.forms import MODULE_NAME
+from torchsmith.system.process import Outcome
+
+# cl is matched by its codes, since it speaks many languages.
+_DAMAGED_HEADERS = (
+    r"error: .*(headers\.pc[mh]|\.gch|AST file|module file|precompiled|PCH)|submit a .*bug report|\bC185[2-9]\b"
+)
+_CAUSED_BY_HEADERS = (
+    rf"error: (.*({MODULE_NAME}|must be imported|different definitions))|\b(C(285[5-9]|1010|3859|1076))\b"
+)
+
+
+def _messages(outcome: Outcome) -> str:
+    return re.sub(r"\x1b\[[\d;]*[mK]", "", outcome.text + outcome.messages)
+
+
+def shows_damage(outcome: Outcome) -> bool:
+    return outcome.status < 0 or bool(re.search(_DAMAGED_HEADERS, _messages(outcome)))
+
+
+def clash_in(outcome: Outcome) -> str:
+    clash = re.search(_CAUSED_BY_HEADERS, _messages(outcome))
+    return clash[1] or clash[3] if clash else ""
+
+
+def absent_header(outcome: Outcome) -> str:
+    absent = re.search(r"fatal error: '(.+)' file not found", _messages(outcome))
+    return absent[1] if absent else ""

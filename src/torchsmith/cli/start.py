@@ -1,0 +1,17 @@
+"""Where `torchsmith` starts. A command that has nothing to do ends here, before the slow imports."""
+
+import gc
+import sys
+
+
+def main() -> None:
+    if sys.platform == "linux" and sys.argv[1:2] in (["build"], ["run"]):
+        from torchsmith.cli.replay import replay_if_unchanged
+
+        replay_if_unchanged()
+    gc.disable()
+    from torchsmith.cli.main import main as run_command
+
+    gc.freeze()
+    gc.enable()
+    run_command()

@@ -1,0 +1,179 @@
+"""Keeps the cache within its limit. The entries that were used longest ago go first, and one in use never goes."""
+
+import os
+import re
+import shutil
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import msgspec
+
+from torchsmith.system.errors import UsageError
+from torchsmith.system.files import draft_of, is_draft
+from torchsmith.system.home import cache_folder
+from torchsmith.system.report import Reporter
+from torchsmith.system.windows import unlimited
+
+LIMIT_VARIABLE = "TORCHSMITH_CACHE_LIMIT"
+DEFAULT_LIMIT = "10GB"
+
+_MARK = "torchsmith-in-use"
+"""A file in each entry. Its time is that of the last use, and each user holds a shared lock on it."""
+_KINDS = {
+    "compiled headers": ["headers/*"],
+    "learned templates": ["learned/*"],
+    "builds": ["builds/*/*"],
+    "overlays": ["overlays/*"],
+    "copies for bundles": ["shipped/*"],
+    # Each is read in one step, and so is never in use.
+    "records": ["lessons/*.json", "replays/*", "surveys/*.json", "symbols/*.json"],
+}
+_UNITS = {"": 1, "K": 10**3, "M": 10**6, "G": 10**9, "T": 10**12}
+_HOUR = 3600
+
+_held: dict[Path, int] = {}
+
+
+class Entry(msgspec.Struct, frozen=True):
+    kind: str
+    path: Path
+    size: int
+    last_used: float
+
+
+def parse_size(text: str, origin: str) -> int:
+    if found := re.fullmatch(r"([0-9]{1,15}(?:\.[0-9]+)?) ?([KMGT]?)B?", text.strip().upper()):
+        return int(float(found[1]) * _UNITS[found[2]])
+    raise UsageError(f"{origin} is {text!r}, which is no size", "Write it as 500MB or 20GB.")
+
+
+def size_text(size: int) -> str:
+    return f"{size / 1e9:.1f} GB" if size >= 1e9 else f"{size / 1e6:.0f} MB"
+
+
+def size_limit() -> int:
+    return parse_size(os.environ.get(LIMIT_VARIABLE) or DEFAULT_LIMIT, LIMIT_VARIABLE)
+
+
+def hold(entry: Path) -> None:
+    """Makes the folder, and keeps it in the cache until this process ends or releases it."""
+    mark = entry / _MARK
+    # A cache that cannot be written to cannot be pruned either.
+    with suppress(OSError):
+        while entry not in _held or not _is_open_as(mark, _held[entry]):
+            release(entry)
+            entry.mkdir(parents=True, exist_ok=True)
+            with suppress(FileNotFoundError):
+                _held[entry] = os.open(mark, os.O_RDWR | os.O_CREAT, 0o666)
+                if sys.platform != "win32":
+                    import fcntl
+
+                    fcntl.flock(_held[entry], fcntl.LOCK_SH)
+        os.utime(mark)
+
+
+def _is_open_as(mark: Path, descriptor: int) -> bool:
+    """False if the entry was dropped while this process waited for it."""
+    return mark.exists() and os.path.samestat(mark.stat(), os.fstat(descriptor))
+
+
+def release(*entries: Path) -> None:
+    """Without arguments, all that this process holds."""
+    for entry in entries or list(_held):
+        if entry in _held:
+            os.close(_held.pop(entry))
+
+
+def mark_of(entry: Path) -> Path:
+    return entry / _MARK
+
+
+def list_entries() -> list[Entry]:
+    """The one that was used longest ago comes first."""
+    entries = []
+    for kind, patterns in _KINDS.items():
+        for path in (path for pattern in patterns for path in cache_folder("").glob(pattern)):
+            with suppress(OSError):
+                if not path.name.startswith("."):
+                    status = mark_of(path).stat() if mark_of(path).exists() else path.stat()
+                    last_used = status.st_mtime if path.is_dir() else max(status.st_mtime, status.st_atime)
+                    entries.append(Entry(kind, path, _size_of(path), last_used))
+    return sorted(entries, key=lambda entry: entry.last_used)
+
+
+def _size_of(path: Path) -> int:
+    size = 0 if path.is_dir() else path.lstat().st_size
+    for folder, _, names in os.walk(unlimited(path)):
+        for name in names:
+            with suppress(OSError):
+                size += Path(folder, name).lstat().st_size
+    return size
+
+
+def prune(limit: int, *, dry_run: bool = False, spared_seconds: float = 0) -> tuple[list[Entry], list[Entry]]:
+    """What went, and what stays."""
+    entries, running = list_entries(), _running_programs()
+    excess, dropped, kept = sum(entry.size for entry in entries) - limit, [], []
+    for entry in entries:
+        is_due = (excess > 0 or not limit) and not (spared_seconds and entry.last_used > time.time() - spared_seconds)
+        is_running = is_due and any(program.is_relative_to(entry.path.resolve()) for program in running)
+        if is_due and not is_running and drop(entry.path, dry_run=dry_run):
+            dropped.append(entry)
+            excess -= entry.size
+        else:
+            kept.append(entry)
+    for abandoned in [] if dry_run else filter(is_draft, cache_folder("trash").glob("*")):
+        shutil.rmtree(unlimited(abandoned), ignore_errors=True)
+    return dropped, kept
+
+
+def _running_programs() -> list[Path]:
+    """`run` becomes the program, which holds no lock. Windows by itself refuses to move a running one's folder."""
+    programs = []
+    for link in (Path(process, "exe") for process in Path("/proc").glob("[0-9]*")):
+        with suppress(OSError):
+            programs.append(link.readlink())
+    return programs
+
+
+def drop(entry: Path, *, dry_run: bool = False) -> bool:
+    """False if it is in use. It leaves its place in one step, so nobody meets half of it."""
+    trash = draft_of(cache_folder("trash") / "entry")
+    try:
+        with _alone_with(entry, may_write=not dry_run):
+            if not dry_run:
+                trash.mkdir(parents=True)
+                entry.rename(trash / "dropped")
+    except OSError:
+        return False
+    finally:
+        shutil.rmtree(unlimited(trash), ignore_errors=True)
+    return True
+
+
+@contextmanager
+def _alone_with(entry: Path, *, may_write: bool) -> Iterator[None]:
+    if sys.platform == "win32" or not (entry.is_dir() if may_write else mark_of(entry).exists()):
+        # On Windows, a folder with an open file in it cannot be renamed.
+        yield
+        return
+    import fcntl
+
+    with mark_of(entry).open("a") as mark:
+        fcntl.flock(mark, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        yield
+
+
+def keep_within_limit(reporter: Reporter, *, has_grown: bool = False) -> None:
+    """Adding up the cache takes a while, so it is done once a day, and after a large entry is made."""
+    limit, checked = size_limit(), cache_folder("last-pruned")
+    with suppress(OSError):
+        if has_grown or not checked.exists() or abs(time.time() - checked.stat().st_mtime) > 24 * _HOUR:
+            checked.touch()
+            # Between two compiles of one build, nothing holds their headers.
+            if dropped := prune(limit, spared_seconds=_HOUR)[0]:
+                freed = size_text(sum(entry.size for entry in dropped))
+                reporter.detail(f"cache: dropped {freed} that was used longest ago, to stay within {size_text(limit)}")
