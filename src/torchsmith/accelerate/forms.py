@@ -160,7 +160,8 @@ class Learned(Module, frozen=True, kw_only=True):
 
     @property
     def texts(self) -> dict[Path, str]:
-        return {self._map: f'module {LEARNED_NAME} [system] {{ header "{self.header.name}" }}\n'}
+        # Without the export, Clang marks each template as instantiated but cannot see its definition.
+        return {self._map: f'module {LEARNED_NAME} [system] {{ header "{self.header.name}" export * }}\n'}
 
     @property
     def emit_command(self) -> list[str]:

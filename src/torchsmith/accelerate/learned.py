@@ -16,7 +16,7 @@ from torchsmith.accelerate.flags import stand_in_flags
 from torchsmith.accelerate.forms import LEARNED_NAME, Learned, Module
 from torchsmith.accelerate.prelude import TORCH_FOLDERS
 from torchsmith.accelerate.preprocessed import read_source, real_folder
-from torchsmith.accelerate.ready_code import name_key
+from torchsmith.accelerate.ready_code import left_to_the_linker, name_key
 from torchsmith.binary.rewrite.objects import FUNCTION, WEAK, Symbol, read_symbols
 from torchsmith.system.cache import drop, hold, release
 from torchsmith.system.files import absolute, digest, stamp, write_if_changed
@@ -78,35 +78,52 @@ def extends_a_library(command: CommandLine, depfile: Path, base: Module) -> bool
 
 
 def learn(command: CommandLine, base: Module) -> None:
-    """Compiles the unit once more, to see every function before the optimiser has inlined any."""
-    import tempfile
-
     from torchsmith.accelerate.uses import use_of
     from torchsmith.binary.names import demangled
 
-    source, survey = command.sources[0], base.plan.survey
-    with tempfile.TemporaryDirectory(prefix="torchsmith-") as folder:
-        output, depfile = Path(folder, "unit.o"), Path(folder, "unit.d")
-        flags = [*stand_in_flags(command.flags), *base.use_flags, *words_of(command.flags), "-w", "-g0"]
-        files = ["-MD", "-MF", str(depfile), "-c", "-x", "c++", source, "-o", str(output)]
-        if capture([*base.plan.setup.compiler.argv, *flags, "-Xclang", "-disable-llvm-passes", *files]).status:
-            return
-        names = _instantiated(read_symbols(output.read_bytes()))
-        known = (
-            set() if extends_a_library(command, depfile, base) else {*(survey.torch_words + survey.other_words).split()}
-        )
+    if not (before := _trial(command, base)):
+        return
+    names, survey = _instantiated(before.symbols), base.plan.survey
+    known = set() if before.extends_a_library else {*survey.torch_words.split(), *survey.other_words.split()}
     uses = list(dict.fromkeys(filter(None, (use_of(demangled(os.fsdecode(name)), known) for name in names))))
-    record = _lesson_file(base, source)
     # With the base's name in it, the folder is left out of dependency files as the base's own is.
     learned = Learned.over(base, f"{base.folder.name}-{os.urandom(8).hex()}")
-    is_made = bool(uses) and _make(learned, uses)
+    after = _trial(command, learned) if uses and _make(learned, uses) else None
+    # A function that neither the unit nor the modules define would only show as a link error.
+    is_proved = after is not None and after.lacking <= before.lacking
+    record = _lesson_file(base, command.sources[0])
     earlier = load_record(record, Lesson)
-    save_record(record, Lesson(learned.folder.name if is_made else "", list(map(name_key, names))))
+    if is_proved or stamp([command.sources[0]]) == before.stamp:
+        save_record(record, Lesson(learned.folder.name if is_proved else "", list(map(name_key, names))))
+        if earlier and earlier.entry:
+            drop(Learned.over(base, earlier.entry).folder)
     release(learned.folder)
-    if not is_made:
+    if not is_proved:
         drop(learned.folder)
-    if earlier and earlier.entry:
-        drop(Learned.over(base, earlier.entry).folder)
+
+
+class _Trial(msgspec.Struct, frozen=True):
+    stamp: str
+    """Of the source. A lesson that failed because the user saved it meanwhile is not held against it."""
+    symbols: list[Symbol]
+    lacking: set[int]
+    extends_a_library: bool
+
+
+def _trial(command: CommandLine, module: Module) -> _Trial | None:
+    """Compiles the unit without the optimiser, which would inline most functions out of sight."""
+    import tempfile
+
+    source = command.sources[0]
+    with tempfile.TemporaryDirectory(prefix="torchsmith-") as folder:
+        output, depfile, source_stamp = Path(folder, "unit.o"), Path(folder, "unit.d"), stamp([source])
+        flags = [*stand_in_flags(command.flags), *module.use_flags, *words_of(command.flags), "-w", "-g0"]
+        files = ["-MD", "-MF", str(depfile), "-c", "-x", "c++", source, "-o", str(output)]
+        if capture([*module.plan.setup.compiler.argv, *flags, "-Xclang", "-disable-llvm-passes", *files]).status:
+            return None
+        symbols = read_symbols(output.read_bytes())
+        lacking = left_to_the_linker(symbols, module.code_stores)
+        return _Trial(source_stamp, symbols, lacking, extends_a_library(command, depfile, module))
 
 
 def _make(learned: Learned, uses: Sequence[str]) -> bool:

@@ -75,12 +75,14 @@ class _Store:
         return self.members[self.members_at[piece] : self.members_at[piece + 1]]
 
 
-def _members_for(symbols: Sequence[Symbol], stores: Sequence[_Store]) -> list[memoryview]:
+def _resolve(symbols: Sequence[Symbol], stores: Sequence[_Store]) -> tuple[list[memoryview], set[int]]:
+    """The pieces that an object needs, and the keys of the names that it then still lacks."""
     shared = [(name_key(symbol.name), symbol.section) for symbol in symbols if symbol.binding != LOCAL]
     settled = {key for key, section in shared if section}
     taken = {store: set(store.at_start) for store in stores}
     wanted = {key for key, section in shared if not section}
     wanted.update(key for store in stores for piece in store.at_start for key in store.wanted_by(piece))
+    lacking = set()
     while wanted := wanted - settled:
         settled |= wanted
         asked, wanted = wanted, set()
@@ -90,7 +92,13 @@ def _members_for(symbols: Sequence[Symbol], stores: Sequence[_Store]) -> list[me
                     taken[store].add(piece)
                     wanted.update(store.wanted_by(piece))
                     break
-    return [store.member(piece) for store in stores for piece in sorted(taken[store])]
+            else:
+                lacking.add(key)
+    return [store.member(piece) for store in stores for piece in sorted(taken[store])], lacking
+
+
+def left_to_the_linker(symbols: Sequence[Symbol], stores: Sequence[Path]) -> set[int]:
+    return _resolve(symbols, list(map(_Store, stores)))[1]
 
 
 def add_code(unit: Path, symbols: Sequence[Symbol], stores: Sequence[Path], lld: Path) -> None:
@@ -98,7 +106,7 @@ def add_code(unit: Path, symbols: Sequence[Symbol], stores: Sequence[Path], lld:
     if not stores:
         return
     try:
-        members = _members_for(symbols, list(map(_Store, stores)))
+        members = _resolve(symbols, list(map(_Store, stores)))[0]
     except (OSError, ValueError, TypeError, IndexError, struct.error) as error:
         raise UnusableCode(str(error)) from None
     if not members:
