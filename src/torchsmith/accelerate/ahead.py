@@ -8,6 +8,7 @@ import msgspec
 from torchsmith.accelerate import blame
 from torchsmith.accelerate.command import CommandLine
 from torchsmith.accelerate.compiled import discard, is_ready, was_tried
+from torchsmith.accelerate.flags import gcc_only_flag
 from torchsmith.accelerate.forms import Learned, Module, best_module
 from torchsmith.accelerate.learned import Lesson, extends_a_library, forget, has_much_to_learn, lesson_for
 from torchsmith.accelerate.plan import Plan
@@ -16,6 +17,14 @@ from torchsmith.accelerate.wishes import wish_for
 from torchsmith.binary.rewrite.objects import read_symbols
 from torchsmith.system.process import Outcome
 from torchsmith.toolchain.choice import Toolchain
+from torchsmith.toolchain.compiler import Compiler
+
+
+def can_use_work_ahead(command: CommandLine, stand_in: Compiler) -> bool:
+    """Only the bundled Clang's objects for 64 bits, in ordinary files, are known well enough."""
+    output = command.output
+    is_ordinary = str(output) != "-" and not output.is_symlink() and (output.is_file() or not output.exists())
+    return is_ordinary and stand_in.target.arch in ("x86_64", "aarch64") and not gcc_only_flag(command.flags)
 
 
 class Ahead(msgspec.Struct, frozen=True):
@@ -28,13 +37,7 @@ class Ahead(msgspec.Struct, frozen=True):
     may_learn: bool
 
     @classmethod
-    def of(cls, plan: Plan, command: CommandLine, toolchain: Toolchain, *, is_project: bool) -> Self | None:
-        """Only the bundled Clang's objects for 64 bits, in ordinary files, are known well enough."""
-        compiler, output = plan.setup.compiler, command.output
-        if compiler != toolchain.stand_in or compiler.target.arch not in ("x86_64", "aarch64"):
-            return None
-        if str(output) == "-" or output.is_symlink() or (output.exists() and not output.is_file()):
-            return None
+    def of(cls, plan: Plan, command: CommandLine, toolchain: Toolchain, *, is_project: bool) -> Self:
         best = best_module(plan, command.flags)
         # A lesson would make ccache miss. Without a dependency file, the user's own headers are not known.
         can_learn = not toolchain.launcher and command.depfile is not None
@@ -42,7 +45,7 @@ class Ahead(msgspec.Struct, frozen=True):
         if modules and can_learn:
             lesson, learned = lesson_for(best, command.sources[0])
         # Of a project's many units, those that are compiled again are the ones that somebody works on.
-        may_learn = can_learn and (not is_project or output.exists())
+        may_learn = can_learn and (not is_project or command.output.exists())
         return cls(command, toolchain, best, [*filter(None, [learned]), *modules], lesson, may_learn)
 
     def complete(self, module: Module, outcome: Outcome, draft: Path) -> str:

@@ -9,15 +9,16 @@ from pathlib import Path
 import msgspec
 
 from torchsmith.accelerate import blame, dependencies
-from torchsmith.accelerate.ahead import Ahead
+from torchsmith.accelerate.ahead import Ahead, can_use_work_ahead
 from torchsmith.accelerate.command import CommandLine, fitted, parse_command_line, words_of
 from torchsmith.accelerate.compiled import compiled_headers, discard
 from torchsmith.accelerate.flags import gcc_only_flag, stand_in_flags
 from torchsmith.accelerate.forms import ClHeader, CompiledHeaders, GccHeader, Learned, Module
+from torchsmith.accelerate.head_start import HeadStart
 from torchsmith.accelerate.msvc import parse_cl_command_line, with_own_debug_information
 from torchsmith.accelerate.plan import Plan, plan_unit
 from torchsmith.accelerate.prelude import Declined, NoTorchHeaders
-from torchsmith.system.files import absolute, digest, draft_of, file_contains, write_if_changed
+from torchsmith.system.files import absolute, digest, file_contains, write_if_changed
 from torchsmith.system.home import cache_folder
 from torchsmith.system.pace import Stopwatch
 from torchsmith.system.process import Command, Outcome, call, capture, join_words
@@ -54,10 +55,13 @@ class Driver(msgspec.Struct, frozen=True):
             return self._plain(words)
         return self._compile_and_link(command)
 
+    def _colour_flags(self, compiler: Compiler) -> list[str]:
+        colours = {"msvc": [], "clang-cl": ["-fcolor-diagnostics", "-fansi-escape-codes"]}
+        return colours.get(compiler.family, ["-fdiagnostics-color=always"]) if self.colour else []
+
     @contextmanager
     def _argv(self, compiler: Compiler, words: Sequence[str]) -> Iterator[tuple[str, ...]]:
-        colours = {"msvc": [], "clang-cl": ["-fcolor-diagnostics", "-fansi-escape-codes"]}
-        words = [*(colours.get(compiler.family, ["-fdiagnostics-color=always"]) if self.colour else []), *words]
+        words = [*self._colour_flags(compiler), *words]
         program = (*self.toolchain.launcher, *compiler.argv)
         self.reporter.detail(join_words([*program, *words]))
         with fitted(compiler, words) as arguments:
@@ -74,9 +78,7 @@ class Driver(msgspec.Struct, frozen=True):
     def _compile(self, command: CommandLine) -> int:
         source, watch = command.sources[0], Stopwatch()
         try:
-            plan = self._plan(command, source)
-            watch.lap("checking")
-            headers, outcome = self._compile_ahead(plan, command, watch) or self._compile_usually(plan, command, watch)
+            headers, outcome = self._compile_fast(command, watch)
             self._judge(outcome, headers, source)
         except Declined as reason:
             is_routine = isinstance(reason, NoTorchHeaders) and self.is_existing_project
@@ -89,7 +91,21 @@ class Driver(msgspec.Struct, frozen=True):
         self.reporter.compiled(str(command.output), headers.label, watch.laps)
         return outcome.status
 
-    def _plan(self, command: CommandLine, source: str) -> Plan:
+    def _compile_fast(self, command: CommandLine, watch: Stopwatch) -> tuple[CompiledHeaders, Outcome]:
+        stand_in = self.toolchain.stand_in
+        if stand_in is None or not can_use_work_ahead(command, stand_in):
+            return self._compile_usually(self._plan(command, watch), command, watch)
+        early = HeadStart(command, stand_in)
+        # A guess would leave its traces in ccache, and would be a second command in the log.
+        may_guess = not self.toolchain.launcher and not self.reporter.verbose
+        start = [*stand_in.argv, *self._colour_flags(stand_in), *stand_in_flags(command.flags)]
+        with early.running(start if may_guess else None):
+            plan = self._plan(command, watch)
+            result = self._compile_ahead(plan, command, early, watch)
+        return result or self._compile_usually(plan, command, watch)
+
+    def _plan(self, command: CommandLine, watch: Stopwatch) -> Plan:
+        source = command.sources[0]
         compiler, stand_in = self.toolchain.compiler, self.toolchain.stand_in
         flag = gcc_only_flag(command.flags)
         if stand_in and not flag:
@@ -102,6 +118,7 @@ class Driver(msgspec.Struct, frozen=True):
                 f"{Path(source).name} gets GCC's precompiled header, which is slower than the module:"
                 f" the bundled Clang cannot stand in for GCC with {flag}"
             )
+        watch.lap("checking")
         return plan
 
     def _compile_usually(self, plan: Plan, command: CommandLine, watch: Stopwatch) -> tuple[CompiledHeaders, Outcome]:
@@ -111,21 +128,20 @@ class Driver(msgspec.Struct, frozen=True):
         watch.lap("compiler")
         return headers, outcome
 
-    def _compile_ahead(self, plan: Plan, command: CommandLine, watch: Stopwatch) -> tuple[Module, Outcome] | None:
+    def _compile_ahead(
+        self, plan: Plan, command: CommandLine, early: HeadStart, watch: Stopwatch
+    ) -> tuple[Module, Outcome] | None:
         """With what follow-up work has made ready. None if there is nothing, or it did not serve."""
-        if not (ahead := Ahead.of(plan, command, self.toolchain, is_project=self.is_existing_project)):
-            return None
+        ahead = Ahead.of(plan, command, self.toolchain, is_project=self.is_existing_project)
         for module in ahead.modules:
-            # Make would take an object that still lacks its code for a finished one.
-            draft = draft_of(command.output)
-            try:
-                outcome = self._compile_with(module, command.writing_to(draft))
-                watch.lap("compiler")
-                problem = ahead.complete(module, outcome, draft)
-                watch.lap("adding code")
-            finally:
-                draft.unlink(missing_ok=True)
+            outcome = early.outcome_with(module.use_flags) or self._compile_with(
+                module, command.writing_to(early.draft)
+            )
+            watch.lap("compiler")
+            problem = ahead.complete(module, outcome, early.draft)
+            watch.lap("adding code")
             if not problem:
+                early.remember(module.use_flags, ahead.best.use_flags)
                 return module, outcome
             self.reporter.detail(f"{Path(command.sources[0]).name} is compiled again: {problem}")
         ahead.wish()

@@ -136,9 +136,8 @@ class Module(CompiledHeaders, frozen=True):
     @property
     def _umbrella_files(self) -> list[str]:
         """The umbrella, and then the smaller ones that it includes."""
-        files = self.plan.survey.files
         endings = (str(Path("/", name)) for name in UMBRELLAS[UMBRELLAS.index(self.plan.setup.umbrella) :])
-        return list(filter(None, (next((path for path in files if path.endswith(end)), None) for end in endings)))
+        return list(filter(None, map(self.plan.survey.file_ending_in, endings)))
 
 
 class Learned(Module, frozen=True, kw_only=True):

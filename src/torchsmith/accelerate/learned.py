@@ -72,9 +72,9 @@ def extends_a_library(command: CommandLine, depfile: Path, base: Module) -> bool
     folders = [*setup.compiler.include_dirs, *command.values("-isystem"), str(cache_folder(""))]
     folders += [str(Path(folder, name)) for _, folder in setup.include_dirs for name in TORCH_FOLDERS]
     libraries = tuple(real_folder(folder) + os.sep for folder in folders)
-    source, *headers = prerequisites(depfile)
-    own = [path for path in headers if not (real_folder(path.rpartition("/")[0]) + os.sep).startswith(libraries)]
-    return any(_EXTENDS_A_LIBRARY.search(read_source(path)) for path in [source, *own])
+    others = (path for path in prerequisites(depfile) if not path.startswith(libraries) or "/../" in path)
+    own = (path for path in others if not (real_folder(path.rpartition("/")[0]) + os.sep).startswith(libraries))
+    return any(_EXTENDS_A_LIBRARY.search(read_source(path)) for path in {*command.sources, *own})
 
 
 def learn(command: CommandLine, base: Module) -> None:

@@ -21,6 +21,7 @@ _STUBS = {
     f"{_API}torch/all.h": "torch/all.h",
     f"{_API}torch/types.h": "torch/types.h",
 }
+_END_OF_SCAN = "torchsmith_end_of_scan"
 _LAYOUT_PRAGMA = re.compile(rb"^[ \t]*#[ \t]*pragma[ \t]+(pack|STDC|(?:GCC|clang) (?!diag|sys|warn|poison)\w+)", re.M)
 
 
@@ -48,9 +49,12 @@ def scan(compiler: Compiler, flags: Sequence[str], source: str) -> list[Segment]
     """Preprocesses the unit with empty files in place of the umbrellas, which takes milliseconds."""
     stubs = cache_folder("stubs")
     for spelling, umbrella in _STUBS.items():
-        # Nothing after the largest umbrella matters, and a missing header is the one way to stop every compiler.
-        write_if_changed(stubs / spelling, "#include <torchsmith/end-of-scan>\n" if umbrella == UMBRELLAS[0] else "\n")
-    return preprocess(compiler, [f"-I{stubs}", *flags], source)[0]
+        # Nothing after the largest umbrella matters, and a missing header is the one way to stop GCC and cl.
+        last = f"{_END_OF_SCAN}\n#include <torchsmith/end-of-scan>\n"
+        write_if_changed(stubs / spelling, last if umbrella == UMBRELLAS[0] else "\n")
+    # Clang goes on after a missing header all the same.
+    until = _END_OF_SCAN.encode() if compiler.family == "clang" else b""
+    return preprocess(compiler, [f"-I{stubs}", *flags], source, until)[0]
 
 
 def find_prelude(segments: list[Segment], torch: tuple[str, ...], *, first_umbrella_only: bool = False) -> Prelude:

@@ -10,7 +10,7 @@ from pathlib import Path
 import msgspec
 
 from torchsmith.accelerate.command import fitted
-from torchsmith.system.process import capture
+from torchsmith.system.process import capture, capture_until
 from torchsmith.toolchain.compiler import Compiler
 
 _MARKER = re.compile(rb'\n[ \t]*#(?:line)? (\d+) "((?:[^"\\\n]|\\.)*)"([ \d]*)(?=\r?\n)')
@@ -47,8 +47,8 @@ class Segment(msgspec.Struct, frozen=True):
             yield name.decode(), rest.decode(errors="replace").rstrip() if directive == b"define" else None
 
 
-def preprocess(compiler: Compiler, flags: Sequence[str], source: str) -> tuple[list[Segment], str]:
-    """The segments as far as the preprocessor came, and its messages if it failed."""
+def preprocess(compiler: Compiler, flags: Sequence[str], source: str, until: bytes = b"") -> tuple[list[Segment], str]:
+    """The segments as far as the preprocessor came, or up to `until`, and its messages if it failed."""
     # Without a warning level for them, cl ignores the folders of /external:I.
     how = (
         ["/nologo", "/external:W0", "/E", "/d1PP", f"/Tp{source}"]
@@ -56,7 +56,8 @@ def preprocess(compiler: Compiler, flags: Sequence[str], source: str) -> tuple[l
         else ["-E", "-dD", "-x", "c++", source]
     )
     with fitted(compiler, [*flags, "-w", *how]) as arguments:
-        outcome = capture([*compiler.argv, *arguments])
+        argv = [*compiler.argv, *arguments]
+        outcome = capture_until(argv, until) if until else capture(argv)
     # cl does not mark system headers.
     system_dirs = compiler.include_dirs if compiler.family == "msvc" else ()
     return split_segments(outcome.stdout, system_dirs), (outcome.messages or "failed") if outcome.status else ""

@@ -56,6 +56,10 @@ class Survey(msgspec.Struct, frozen=True):
     def is_current(self) -> bool:
         return stamp(self.files) == self.files_stamp
 
+    def file_ending_in(self, ending: str) -> str:
+        before, found, _ = f"{self.file_lines}\n".partition(f"{ending}\n")
+        return before.rpartition("\n")[2] + ending if found else ""
+
     def reads(self, names: Iterable[str]) -> set[str]:
         wanted = set(names)
         return self.torch_reads(wanted) | self.reads_outside_torch(wanted)

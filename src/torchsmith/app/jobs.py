@@ -9,7 +9,6 @@ import msgspec
 from torchsmith.app.cmake.file_api import Targets, choose_program, read_targets
 from torchsmith.app.cmake.project import build_project, configure, own_outputs, plan_project
 from torchsmith.app.cmake.source_tree import check_is_cmake_project, sdk_named_by
-from torchsmith.app.floor import check_floor
 from torchsmith.app.loose import program as loose
 from torchsmith.app.runner import BuildPlan
 from torchsmith.app.running import runner_for
@@ -125,6 +124,8 @@ def _for_target(
     if setup.recipe.target.system != "windows":
         yield
         if (system := setup.toolchain.system) and system.glibc:
+            from torchsmith.app.floor import check_floor
+
             check_floor(programs, system.glibc)
         return
     from torchsmith.app import windows

@@ -8,7 +8,6 @@ from pathlib import Path
 import msgspec
 
 from torchsmith.app.cmake.source_tree import sdk_named_by
-from torchsmith.app.floor import completed_for
 from torchsmith.project.choice import SdkRequest, choose_sdk
 from torchsmith.project.settings import SETTINGS_FILE, Settings, find_project
 from torchsmith.recipe.model import Recipe, make_recipe
@@ -132,6 +131,8 @@ def set_up(folder: Path, options: BuildOptions, reporter: Reporter, named_by_cma
         )
     choice = choice or choose_sdk(options.sdk, project, reporter, named_by_cmake)
     if toolchain.system:
+        from torchsmith.app.floor import completed_for
+
         system = completed_for(choice.sdk, toolchain.system, options.parts(reporter))
         toolchain = msgspec.structs.replace(toolchain, system=system)
     extras = find_extras((*settings.extras, *options.extras), choice.sdk)

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 from torchsmith.cli.console import Console
 from torchsmith.cli.replay import record_path, state_of, status_of, surroundings
 from torchsmith.system.cache import mark_of
-from torchsmith.system.files import write_if_changed
+from torchsmith.system.files import absolute, write_if_changed
 from torchsmith.system.home import cache_folder
 from torchsmith.system.process import Command
 
@@ -105,7 +105,7 @@ class RecordingConsole(Console):
                 continue
             is_listed = path in observer.listed
             state = state_of(status_of(path), is_listed=is_listed)
-            if state != state_of(first, is_listed=is_listed) and not any(map(Path(path).is_relative_to, own)):
+            if state != state_of(first, is_listed=is_listed) and not any(map(absolute(path).is_relative_to, own)):
                 return
             states.append((path, is_listed, state))
         printed = self._notes.encode(errors="backslashreplace"), self._results.encode(errors="surrogateescape")

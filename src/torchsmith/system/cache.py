@@ -29,7 +29,7 @@ _KINDS = {
     "overlays": ["overlays/*"],
     "copies for bundles": ["shipped/*"],
     # Each is read in one step, and so is never in use.
-    "records": ["lessons/*.json", "replays/*", "surveys/*.json", "symbols/*.json"],
+    "records": ["guesses/*.json", "lessons/*.json", "replays/*", "surveys/*.json", "symbols/*.json"],
 }
 _UNITS = {"": 1, "K": 10**3, "M": 10**6, "G": 10**9, "T": 10**12}
 _HOUR = 3600

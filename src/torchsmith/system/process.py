@@ -64,6 +64,18 @@ def capture(argv: Sequence[str | Path], environment: Mapping[str, str] | None = 
     return Outcome(done.returncode, done.stdout, done.stderr)
 
 
+def capture_until(argv: Sequence[str], marker: bytes) -> Outcome:
+    """Its standard output up to `marker`, where the command is ended. Its messages are dropped."""
+    output = bytearray()
+    with subprocess.Popen(argv, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as child:
+        while child.stdout and (data := os.read(child.stdout.fileno(), 1 << 16)):
+            output += data
+            if (at := output.find(marker, max(0, len(output) - len(data) - len(marker)))) >= 0:
+                child.terminate()
+                return Outcome(0, bytes(output[:at]), b"")
+    return Outcome(child.returncode, bytes(output), b"")
+
+
 @contextmanager
 def started(command: Command) -> Iterator["subprocess.Popen[bytes]"]:
     """Starts a command with both of its outputs on one pipe, and ends it if the caller is interrupted."""

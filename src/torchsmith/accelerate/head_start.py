@@ -1,0 +1,59 @@
+"""Starts a compile with the compiled headers that served last time, while the check of which ones fit is still running.
+
+Its result counts only if that check arrives at the very same flags.
+"""
+
+import subprocess
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+
+from torchsmith.accelerate.command import CommandLine, words_of
+from torchsmith.system.files import absolute, digest, draft_of
+from torchsmith.system.home import cache_folder, load_record, save_record
+from torchsmith.system.process import Outcome
+from torchsmith.toolchain.compiler import Compiler
+
+
+class HeadStart:
+    def __init__(self, command: CommandLine, compiler: Compiler) -> None:
+        # Make would take an object that still lacks its code for a finished one.
+        self.draft = draft_of(command.output)
+        self._words = command.writing_to(self.draft).words
+        flags = digest(compiler.fingerprint, words_of(command.flags))
+        keys = (digest(flags, absolute(command.sources[0])), flags)
+        self._records = [cache_folder("guesses") / f"{key}.json" for key in keys]
+        self._guess: list[str] | None = None
+        self._child: subprocess.Popen[bytes] | None = None
+
+    @contextmanager
+    def running(self, start: Sequence[str] | None) -> Iterator[None]:
+        """`start` is what comes before the flags of the compiled headers. Without it, nothing is started."""
+        self._guess = next(filter(None, (load_record(record, list[str]) for record in self._records)), None)
+        if start and self._guess:
+            argv, pipe = [*start, *self._guess, *self._words], subprocess.PIPE
+            self._child = subprocess.Popen(argv, stdin=subprocess.DEVNULL, stdout=pipe, stderr=pipe)
+        try:
+            yield
+        finally:
+            self._cancel()
+            self.draft.unlink(missing_ok=True)
+
+    def outcome_with(self, flags: Sequence[str]) -> Outcome | None:
+        if self._child is None or flags != self._guess:
+            self._cancel()
+            return None
+        stdout, stderr = self._child.communicate()
+        status, self._child = self._child.returncode, None
+        return Outcome(status, stdout, stderr)
+
+    def remember(self, own: Sequence[str], shared: Sequence[str]) -> None:
+        """`shared` is the guess for a new unit with the same flags."""
+        with suppress(OSError, UnicodeError):
+            for record, flags in zip(self._records, (own, shared), strict=True):
+                save_record(record, flags)
+
+    def _cancel(self) -> None:
+        if self._child:
+            self._child.terminate()
+            self._child.communicate()
+            self._child = None
