@@ -2,7 +2,7 @@
 
 import subprocess
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -34,7 +34,7 @@ load("program", ["main.cpp"], build_directory="build", is_standalone=True, is_py
 class Peer:
     sdk: Sdk
     python: Path
-    """An interpreter that has this SDK as its torch, unless the SDK is a board's."""
+    """For cpp_extension, an interpreter that has this SDK as its torch."""
 
 
 @dataclass(frozen=True)
@@ -49,11 +49,11 @@ def _write_cmake_lists(folder: Path, sdk: Sdk, more: str = "") -> None:
     (folder / "CMakeLists.txt").write_text(_CMAKE_LISTS.format(sources=sources, standard=sdk.cxx_standard) + more)
 
 
-def stock_cmake(folder: Path, peer: Peer, more: str = "") -> Build:
+def stock_cmake(folder: Path, peer: Peer, more: str = "", build_type: str = "") -> Build:
     _write_cmake_lists(folder, peer.sdk, more)
     cmake, ninja = build_tool("cmake"), build_tool("ninja")
     configure = [cmake, "-GNinja", "-Bbuild", f"-DCMAKE_MAKE_PROGRAM={ninja}", f"-DCMAKE_PREFIX_PATH={peer.sdk.root}"]
-    return Build([configure, [ninja, "-Cbuild"]], [[ninja, "-Cbuild"]])
+    return Build([[*configure, f"-DCMAKE_BUILD_TYPE={build_type}"], [ninja, "-Cbuild"]], [[ninja, "-Cbuild"]])
 
 
 def cmake_with_pch(folder: Path, peer: Peer) -> Build:
@@ -72,8 +72,8 @@ def _torchsmith(peer: Peer, *arguments: str) -> Build:
     return Build([[*command, *arguments]], [[*command, *arguments]])
 
 
-def torchsmith_sources(folder: Path, peer: Peer) -> Build:
-    return _torchsmith(peer, "main.cpp", "-o", "build/program")
+def torchsmith_sources(folder: Path, peer: Peer, options: Sequence[str] = ()) -> Build:
+    return _torchsmith(peer, "main.cpp", "-o", "build/program", *options)
 
 
 def torchsmith_project(folder: Path, peer: Peer) -> Build:
@@ -95,12 +95,3 @@ def torchsmith_cross(folder: Path, peer: Peer) -> Build:
 
 
 Builder = Callable[[Path, Peer], Build]
-STOCK = "stock CMake"
-FOR_PROGRAMS: dict[str, Builder] = {
-    STOCK: stock_cmake,
-    "CMake with a precompiled header": cmake_with_pch,
-    "torch.utils.cpp_extension": cpp_extension,
-    "torchsmith": torchsmith_sources,
-}
-FOR_PROJECTS: dict[str, Builder] = {STOCK: stock_cmake, "torchsmith": torchsmith_project}
-FOR_BOARDS: dict[str, Builder] = {"the cross g++": cross_gcc, "torchsmith": torchsmith_cross}

@@ -1,11 +1,20 @@
-"""What is built: three single files, and a project of many."""
+"""What is built: single files, and a project of many."""
 
 import re
 from dataclasses import dataclass
 from pathlib import Path
 
 _PROGRAMS = Path(__file__).parent / "programs"
-_EXPECTED = {"tensors": "slope 3, gradient 6", "infer": "sum 6", "train": "correct 64 of 64"}
+_EXPECTED = {
+    "tensors": "slope 3, gradient 6",
+    "infer": "sum 6",
+    "train": "correct 64 of 64",
+    "loader": "correct 128 of 128",
+    "sequences": "correct 64 of 64",
+    "loops": "kinds 65536, steps 200000",
+}
+SMALL_PROGRAMS = ("tensors", "infer", "train")
+LOADER_PROGRAMS = ("loader", "sequences")
 
 # The project's files take turns among these, so that it uses a spread of torch's templates.
 _LAYERS = (
@@ -52,6 +61,10 @@ class Subject:
     """The file that holds the number that each edit raises and the program prints."""
     expected: str
 
+    @property
+    def header(self) -> str:
+        return "torch/torch.h" if any("<torch/torch.h>" in text for text in self.files.values()) else "torch/script.h"
+
     def write(self, folder: Path) -> None:
         for name, text in self.files.items():
             (folder / name).write_text(text)
@@ -62,11 +75,17 @@ class Subject:
         (folder / self.edited).write_text(text)
 
 
+def program(name: str) -> Subject:
+    return Subject(name, {"main.cpp": (_PROGRAMS / f"{name}.cpp").read_text()}, "main.cpp", _EXPECTED[name])
+
+
 def programs() -> list[Subject]:
-    return [
-        Subject(name, {"main.cpp": (_PROGRAMS / f"{name}.cpp").read_text()}, "main.cpp", expected)
-        for name, expected in _EXPECTED.items()
-    ]
+    return [program(name) for name in (*SMALL_PROGRAMS, *LOADER_PROGRAMS)]
+
+
+def empty_like(subject: Subject) -> Subject:
+    text = f'#include <{subject.header}>\n#include <iostream>\nint main() {{ std::cout << "empty, edit " << 0; }}\n'
+    return Subject("an empty program", {"main.cpp": text}, "main.cpp", "empty")
 
 
 def project(file_count: int) -> Subject:

@@ -25,3 +25,5 @@ for name in list(os.environ):
         del os.environ[name]
 # A test that needs conda-forge's packages serves them itself. Any other must not reach out for them.
 os.environ["TORCHSMITH_CONDA_MIRROR"] = "file:///no-mirror"
+# Work in the background would change which compiled headers another test gets.
+os.environ["TORCHSMITH_FOLLOW_UP"] = "0"
