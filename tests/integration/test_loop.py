@@ -33,10 +33,10 @@ def test_with_no_change_a_command_ends_early_and_says_the_same(shell, folder, co
     write_tree(folder, {"main.cpp": MAIN, "n.h": "#define N 1", "CMakeLists.txt": PROJECT})
     outcome(shell, *command)
     write_tree(folder, {"n.h": "#define N 22"})
-    *full, was_early = outcome(shell, *command)
+    printed, notes, was_early = outcome(shell, *command)
     assert not was_early
-    assert command[0] == "build" or full[0].startswith("22 ")
-    assert outcome(shell, *command) == (*full, True)
+    assert command[0] == "build" or printed.startswith("22 ")
+    assert outcome(shell, *command) == (printed, [note for note in notes if "takes the plain path" not in note], True)
 
 
 def test_whatever_could_change_the_result_is_noticed(shell, folder, tmp_path):

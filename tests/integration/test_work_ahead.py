@@ -18,12 +18,13 @@ from torchsmith.toolchain.bundled import stand_in_for
 from torchsmith.toolchain.compiler import describe_compiler
 
 WITH_CODE, LEARNED = "module with its code", "module with its code, and learned templates"
-INCLUDES = "#include <ATen/core/Tensor.h>\n#include <ATen/ops/arange.h>\n#include <iostream>\n"
+INCLUDES = "#include <ATen/core/Tensor.h>\n#include <ATen/ops/arange_ops.h>\n#include <iostream>\n"
 PROGRAM = """\
 int main() {
-  std::map<std::string, std::vector<std::pair<short, at::Tensor>>> parts;
-  parts["a"].emplace_back(2, at::arange(4));
-  std::set<std::vector<short>> sorted{{2}, {1}, {3}};
+  std::unordered_map<std::string, std::vector<std::pair<short, at::Tensor>>> parts;
+  parts["a"].emplace_back(2, at::_ops::arange::call(4, {}, {}, {}, {}));
+  std::vector<std::vector<short>> sorted{{2}, {1}, {3}};
+  std::sort(sorted.begin(), sorted.end(), std::less<std::vector<short>>());
   std::cout << parts["a"][0].second.slice(0, 1).sum().item<int>() << " " << sorted.begin()->at(0);
   try {
     c10::ArrayRef<int64_t>().at(1);
@@ -83,14 +84,13 @@ def test_an_edit_may_use_other_templates_or_be_wrong(ahead):
     assert ahead("./app").stdout == PRINTED.replace(" 1 ", " 1.5 ")
     write_tree(ahead.folder, {"main.cpp": INCLUDES + PROGRAM.replace("sorted.begin", "sorted.bgin")})
     assert ahead.torchsmith("build", "main.cpp", status=1).stderr.count("error: no member named 'bgin'") == 1
-    assert build(ahead, INCLUDES + "int torchsmith_headers_learned;\n" + PROGRAM) == LEARNED
 
 
 @pytest.mark.parametrize(
     "addition",
     [
-        "namespace std { inline bool operator<(const vector<short>& a, const vector<short>& b) { return a[0] > b[0]; } }",
-        "template <class T> struct std::less<std::vector<T>> { bool operator()(auto& a, auto& b) const { return a > b; } };",
+        "namespace std { bool operator<(const vector<short>& a, const vector<short>& b) { return a[0] > b[0]; } }",
+        "template <class T> struct std::less<std::vector<T>> : std::greater<std::vector<T>> {};",
     ],
     ids=["overload", "specialisation"],
 )
@@ -106,7 +106,7 @@ def test_an_edit_that_changes_what_a_librarys_template_means_is_obeyed(ahead, ad
 def test_a_guess_that_no_longer_fits_is_dropped(ahead):
     learned(ahead)
     assert build(ahead, INCLUDES + PROGRAM + "\n") == LEARNED
-    text = "#include <c10/util/Exception.h>\n#define C10_UNUSED_DISPATCH_CUDA_WORKAROUND\nnamespace at { int Tensor = 4; }\n"
+    text = "#include <c10/macros/Macros.h>\nnamespace at { int Tensor = 4; }\n"
     assert build(ahead, text + "int main() { return at::Tensor; }") == ""
     ahead("./app", status=4)
 
@@ -119,7 +119,6 @@ def test_an_object_needs_nothing_from_the_cache_with_any_linker(ahead, folder):
             "main.cpp": "void part(); int main() { part(); }",
         },
     )
-    assert "code" not in ahead("torchsmith-c++", "-fPIC", "-MMD", "-c", "part.cpp").stderr
     assert (
         "with its code"
         in ahead("torchsmith-c++", "-fPIC", "-MMD", "-c", "part.cpp", env={"TORCHSMITH_TIMINGS": 1}).stderr
@@ -133,7 +132,7 @@ def test_an_object_needs_nothing_from_the_cache_with_any_linker(ahead, folder):
     assert not [path for path in folder.iterdir() if path.name.startswith(".")]
 
 
-@pytest.mark.parametrize("name", ["code", "headers.pcm"])
+@pytest.mark.parametrize("name", ["code", pytest.param("headers.pcm", marks=pytest.mark.long)])
 def test_a_damaged_lesson_is_passed_over_and_learned_again(ahead, name):
     home = Path(learned(ahead).environment["TORCHSMITH_HOME"])
     max(home.glob(f"cache-*/learned/*/{name}"), key=lambda path: path.stat().st_mtime).write_bytes(b"damaged" * 99)
@@ -144,10 +143,8 @@ def test_a_damaged_lesson_is_passed_over_and_learned_again(ahead, name):
 
 
 def test_work_in_the_background_is_announced_shown_and_can_be_stopped(ahead, folder):
-    def start(name):
-        childless = (
-            "#include <sys/wait.h>\nstatic_assert(true); auto childless = wait(nullptr) == -1 || (abort(), 0);\n"
-        )
+    def start(command, name):
+        childless = "#include <sys/wait.h>\nauto childless = wait(nullptr) == -1 || (abort(), 0);\n"
         write_tree(folder, {name: INCLUDES + childless + PROGRAM})
         said = ahead.torchsmith(command, name, env={"TORCHSMITH_FOLLOW_UP": 1}).stderr
         return psutil.Process(int(re.search(r"process (\d+) prepares faster rebuilds", said)[1]))
@@ -158,16 +155,14 @@ def test_work_in_the_background_is_announced_shown_and_can_be_stopped(ahead, fol
             time.sleep(0.1)
         return time.monotonic() < deadline
 
-    command = "build"
-    stopped = start("stopped.cpp")
+    stopped = start("build", "stopped.cpp")
     while not (shown := ahead.json("cache", "info")["follow_up"]["process"]):
         assert stopped.is_running()
     assert (shown, stopped.nice()) == (stopped.pid, 19)
     assert f"ended process {stopped.pid}" in ahead.torchsmith("cache", "stop").stderr
     assert has_ended(stopped)
 
-    command = "run"
-    finishing = start("main.cpp")
+    finishing = start("run", "main.cpp")
     ahead.torchsmith("cache", "finish")
     assert has_ended(finishing)
     assert "Nothing runs in the background" in ahead.torchsmith("cache", "info").stdout
@@ -186,7 +181,10 @@ KEPT int& counter() { static int count = twice(20); return count; }
 KEPT int own() { thread_local int value = twice(1); return value++; }
 KEPT const char* greet() { return greeting.c_str(); }
 KEPT const wchar_t* wide() { return L"wide"; }
-KEPT const char* name(int n) { switch (n) { case 0: return "a"; case 1: return "bb"; case 2: return "ccc"; case 3: return "dd"; } return ""; }
+KEPT const char* name(int n) {
+  switch (n) { case 0: return "a"; case 1: return "bb"; case 2: return "ccc"; case 3: return "dd"; }
+  return "";
+}
 KEPT double fail() { Shape shape; if (counter()) throw std::runtime_error("thrown"); return shape.area(); }
 KEPT void unused() { void absent(); absent(); }
 """

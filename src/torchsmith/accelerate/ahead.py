@@ -64,6 +64,7 @@ class Ahead(msgspec.Struct, frozen=True):
                 self.wish()
         if problem and isinstance(module, Learned):
             forget(module, self.command.sources[0])
+            self.wish()
         elif problem:
             discard(module)
         return problem
