@@ -82,7 +82,7 @@ def test_an_edit_may_use_other_templates_or_be_wrong(ahead):
     learned(ahead)
     assert build(ahead, INCLUDES + PROGRAM.replace("short", "float").replace("{1}", "{1.5}")) == LEARNED
     assert ahead("./app").stdout == PRINTED.replace(" 1 ", " 1.5 ")
-    write_tree(ahead.folder, {"main.cpp": INCLUDES + PROGRAM.replace("sorted.begin", "sorted.bgin")})
+    write_tree(ahead.folder, {"main.cpp": INCLUDES + PROGRAM.replace("sorted.begin", "sorted.bgin", 1)})
     assert ahead.torchsmith("build", "main.cpp", status=1).stderr.count("error: no member named 'bgin'") == 1
 
 
