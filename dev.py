@@ -5,6 +5,7 @@ python3 dev.py run examples/train.cpp    any torchsmith command but `test`
 python3 dev.py test [PYTEST ARG...]      the checks and the tests; `-m long` runs the few longest instead
 python3 dev.py quick                     the checks and the tests that need no SDK
 python3 dev.py lab [PYTEST ARG...]       the source builds that CI has no time for; run it again to resume
+python3 dev.py fuzz READER [ARG...]      fuzzes the readers of a binary, archive, log or project with atheris
 python3 dev.py benchmark [ARG...]        see docs/benchmark.md
 """
 
@@ -43,10 +44,12 @@ def set_up(requirement: str) -> None:
 
 def main(arguments: list[str]) -> int:
     task, *rest = arguments or ["--help"]
-    if task not in ("test", "quick", "lab", "benchmark"):
+    if task not in ("test", "quick", "lab", "fuzz", "benchmark"):
         set_up(".")
         return subprocess.call([SCRIPTS / "torchsmith", task, *rest])
-    set_up(".[dev]")
+    set_up(".[dev,fuzz]" if task == "fuzz" else ".[dev]")
+    if task == "fuzz":
+        return subprocess.call([SCRIPTS / "python", "fuzz.py", *rest], cwd=ROOT / "tests")
     if task == "benchmark":
         return subprocess.call([SCRIPTS / "python", "-m", "benchmarks", *rest], cwd=ROOT)
     if task == "lab":

@@ -7,7 +7,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import diagnosis, overlays, source
+from benchmarks import diagnosis, overlays, scale, source
 from benchmarks.builders import BOARD, TORCHSMITH, Peer
 from benchmarks.loop import Loop
 from torchsmith.sdk.describe import read_sdk
@@ -35,7 +35,7 @@ def stored_peer(*arguments: str) -> Peer:
 
 
 def main() -> None:
-    parts = ["programs", "release", "project", "others", "extension", "diagnosis", "source", "overlays"]
+    parts = ["programs", "release", "project", "others", "extension", "diagnosis", "scale", "source", "overlays"]
     parser = argparse.ArgumentParser(prog="dev.py benchmark", description=__doc__)
     parser.add_argument("--only", choices=parts, nargs="+", help="run these parts")
     parser.add_argument("--edits", type=int, default=5, help="rebuilds to take the median of")
@@ -61,6 +61,8 @@ def main() -> None:
         if "diagnosis" in parts:
             for spec in (DEFAULT_RELEASE, "2.14.1+cu130"):
                 diagnosis.print_table(read_sdk(require_layout(installed(spec))), scratch)
+        if "scale" in parts:
+            scale.print_table(loop.peer.sdk, scratch)
         if "source" in parts:
             source.print_table(scratch)
         if "overlays" in parts:

@@ -209,3 +209,20 @@ int main() {
     write_tree(folder, {"main.cpp": main})
     options = ("-I", torchvision / "torchvision/csrc", "-Lvision", "-ltorchvision")
     assert shell.torchsmith("run", "main.cpp", *options).stdout == "2"
+
+
+def test_a_project_that_sets_cmakes_own_variables_keeps_the_sdk_and_the_users_options(shell, folder):
+    lists = """\
+cmake_minimum_required(VERSION 3.24)
+set(CMAKE_PROJECT_TOP_LEVEL_INCLUDES provider.cmake)
+project(example CXX)
+set(CMAKE_CXX_FLAGS "-Wall")
+find_package(Torch REQUIRED)
+find_library(C10 c10 PATHS "${Torch_DIR}/../../../lib" NO_DEFAULT_PATH REQUIRED)
+add_executable(example main.cpp)
+"""
+    main = '#include "size.h"\nint main() { return (new int[1]{})[SIZE]; }'
+    files = {"CMakeLists.txt": lists, "provider.cmake": "", "main.cpp": main, "my headers/size.h": "#define SIZE 1"}
+    write_tree(folder, files)
+    result = shell.torchsmith("run", "--sanitize=address,undefined", "-I", "my headers", status=1)
+    assert "heap-buffer-overflow" in result.stderr

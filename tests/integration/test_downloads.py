@@ -11,6 +11,10 @@ import pytest
 from support.miniature import elf, wheel_files, write_tree, write_wheel, write_zip, zip_files
 from support.server import serving
 
+from torchsmith.system import download
+from torchsmith.system.errors import UnreachableError
+from torchsmith.system.report import Reporter
+
 ZIP = "libtorch/cpu/libtorch-shared-with-deps-2.13.0%2Bcpu.zip"
 
 
@@ -145,6 +149,25 @@ def test_a_dropped_download_goes_on(cold, server, honours_ranges):
     assert [asked for _, asked in server.requests] == [None, "bytes=1000-", f"bytes={1500 if honours_ranges else 500}-"]
 
 
+def test_a_stalled_download_goes_on_and_one_that_never_moves_is_an_error(server, folder, monkeypatch):
+    monkeypatch.setattr(download, "STALL_SECONDS", 0.3)
+    monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+    whole = publish_zip(server).read_bytes()
+    server.cut_after, server.stalls = [1000, 500, 0, 0, 0], True
+    with pytest.raises(UnreachableError, match="timed out"):
+        download.download(f"{server.url}/{ZIP}", folder / "a.zip", Reporter())
+    assert not (folder / "a.zip").exists()
+    download.download(f"{server.url}/{ZIP}", folder / "a.zip", Reporter())
+    assert ((folder / "a.zip").read_bytes(), server.requests[-1][1]) == (whole, "bytes=1500-")
+
+
+def test_an_index_that_refuses_is_not_said_to_lack_the_build(cold, server):
+    server.status = 401
+    errors = cold.torchsmith("sdk", "install", "2.13.0", status=1).stderr
+    assert "the index answered 401" in errors
+    assert "no index offers" not in errors
+
+
 @pytest.mark.parametrize("is_replaced", [False, True])
 def test_the_next_command_resumes_unless_the_file_has_changed(cold, server, is_replaced):
     publish_zip(server)
@@ -232,4 +255,6 @@ def test_offline_and_dry_run_ask_no_server(cold, server):
     cold.torchsmith("sdk", "install", "--offline", status=1)
     assert "try torch==2.13.0+cpu from" in cold.torchsmith("sdk", "install", "--dry-run").stdout
     assert "is not installed" in cold.torchsmith("sdk", "show", "latest", status=1).stderr
+    write_tree(cold.folder, {"main.cpp": "int main() {}"})
+    assert "offline" in cold("torchsmith-c++", "main.cpp", env={"TORCHSMITH_OFFLINE": 1}, status=1).stderr
     assert server.requests == []

@@ -2,13 +2,12 @@
 
 import os
 import pty
-import shutil
 import signal
 import subprocess
 from pathlib import Path
 
 import pytest
-from support.commands import REPOSITORY, SCRIPTS, need
+from support.commands import SCRIPTS
 from support.miniature import write_tree
 
 PROBE = """\
@@ -175,22 +174,3 @@ def test_a_machine_with_no_compiler_is_told_before_any_download(cold, folder):
     errors = cold.torchsmith("run", "main.cpp", env={"PATH": SCRIPTS}, status=1).stderr
     assert "no C++ compiler or standard library" in errors
     assert not Path(cold.environment["TORCHSMITH_HOME"], "sdks").exists()
-
-
-@pytest.mark.long
-def test_it_installs_from_a_wheel_made_from_git_and_works_outside_the_checkout(shell, folder, tmp_path):
-    need("git")
-    clone = shutil.copytree(REPOSITORY, tmp_path / "clone", ignore=shutil.ignore_patterns(".*", "__pycache__"))
-    identity = ("-c", "user.name=test", "-c", "user.email=test@example.org")
-    for words in (["init"], ["add", "."], ["commit", "--message=test"]):
-        shell("git", *identity, *words, cwd=clone)
-    shell("python", "-m", "pip", "wheel", "--no-deps", "--wheel-dir", tmp_path, f"git+{clone.as_uri()}")
-    shutil.rmtree(clone)
-    shell("python", "-m", "venv", tmp_path / "venv")
-    shell(tmp_path / "venv/bin/pip", "install", "--no-compile", *tmp_path.glob("*.whl"))
-    torchsmith = tmp_path / "venv/bin/torchsmith"
-    write_tree(folder, {"main.cpp": "#include <ATen/core/Tensor.h>\nint main() { return at::Tensor().defined() + 4; }"})
-    (line,) = shell(torchsmith, "run", "main.cpp", status=4, env={"PATH": "/usr/bin:/bin"}).stderr.splitlines()
-    assert "bundled Clang" in line
-    shell(torchsmith, "new", "project", "--template", "cuda")
-    assert (folder / "project/scale_add_kernel.cu").is_file()

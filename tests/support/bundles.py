@@ -6,6 +6,7 @@ import re
 import subprocess
 from pathlib import Path
 
+from support.schema import check_document
 from support.windows import SOURCES
 
 # Tensor arithmetic that compiles in a moment, for any platform.
@@ -17,6 +18,7 @@ SQUARED = "7 10 15 22\n"
 def manifest_of(bundle):
     """It must list each file that is there, with its real size and hash."""
     manifest = json.loads((bundle / "torchsmith-bundle.json").read_text())
+    check_document("bundle-manifest", manifest)
     there = {path.relative_to(bundle).as_posix() for path in bundle.rglob("*") if not path.is_dir()}
     assert there == {entry["path"] for entry in manifest["files"]} | {"torchsmith-bundle.json"}
     for entry in manifest["files"]:

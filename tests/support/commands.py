@@ -9,6 +9,8 @@ from pathlib import Path
 
 import pytest
 
+from support.schema import check_output
+
 REPOSITORY = Path(__file__).parents[2]
 SCRIPTS = Path(sys.executable).parent
 
@@ -34,13 +36,12 @@ class Shell:
             "stdout": subprocess.PIPE,
             "stderr": subprocess.PIPE,
             "cwd": self.folder,
+            "encoding": "utf-8",
             **how,
         }
         # Windows looks a program up in this process's PATH, not the child's.
         program = shutil.which(argv[0], path=environment["PATH"]) if os.name == "nt" else argv[0]
-        return subprocess.Popen(
-            list(map(str, [program, *argv[1:]])), env=environment, encoding="utf-8", errors="replace", **how
-        )
+        return subprocess.Popen(list(map(str, [program, *argv[1:]])), env=environment, errors="replace", **how)
 
     def __call__(self, *argv, status=0, stdin="", may_trace=False, timeout=1200, **how):
         child = self.start(*argv, **how)
@@ -50,7 +51,9 @@ class Shell:
         return subprocess.CompletedProcess(argv, status, stdout, stderr)
 
     def torchsmith(self, *arguments, **how):
-        return self("torchsmith", *arguments, **how)
+        result = self("torchsmith", *arguments, **how)
+        check_output(list(map(str, arguments)), result.stdout)
+        return result
 
     def json(self, *arguments, **how):
         return json.loads(self.torchsmith(*arguments, "--json", **how).stdout)

@@ -12,6 +12,8 @@ class _Handler(SimpleHTTPRequestHandler):
     def do_GET(self):
         server, path = self.server, Path(self.translate_path(self.path))
         server.requests.append((self.path, self.headers.get("Range")))
+        if server.status:
+            return self.send_error(server.status)
         if not path.is_file():
             return super().do_GET()
         data = path.read_bytes()
@@ -24,7 +26,10 @@ class _Handler(SimpleHTTPRequestHandler):
         self.send_header("Content-Length", str(len(data) - start))
         self.send_header("ETag", tag)
         self.end_headers()
-        return self.wfile.write(data[start:][: server.cut_after.pop(0) if server.cut_after else None])
+        is_cut = bool(server.cut_after)
+        self.wfile.write(data[start:][: server.cut_after.pop(0) if is_cut else None])
+        # The read ends when the client gives up.
+        return self.rfile.read(1) if is_cut and server.stalls else None
 
     def log_message(self, *_):
         pass
@@ -32,11 +37,12 @@ class _Handler(SimpleHTTPRequestHandler):
 
 @contextmanager
 def serving(folder):
-    """`cut_after` holds, for each coming answer, the number of bytes after which the connection drops."""
+    """`cut_after` holds, for each coming answer, the number of bytes after which the connection drops or `stalls`."""
     folder.mkdir(exist_ok=True)
     with ThreadingHTTPServer(("127.0.0.1", 0), partial(_Handler, directory=folder)) as server:
         server.folder, server.url = folder, f"http://127.0.0.1:{server.server_port}"
         server.requests, server.cut_after, server.honours_ranges = [], [], True
+        server.stalls, server.status = False, None
         threading.Thread(target=server.serve_forever, kwargs={"poll_interval": 0.05}).start()
         try:
             yield server

@@ -162,7 +162,7 @@ def test_the_job_count_follows_the_cgroup(tmp_path, monkeypatch, limit, quota, w
     read = memory._number_in
     monkeypatch.setattr(memory, "_number_in", lambda path, text: None if "meminfo" in path.name else read(path, text))
     monkeypatch.setattr(memory.sys, "platform", "linux")
-    monkeypatch.setattr(ninja, "usable_cores", lambda: 16)
+    monkeypatch.setattr(memory.os, "sched_getaffinity", lambda _: range(16), raising=False)
     monkeypatch.delenv("MAX_JOBS", raising=False)
     assert ninja.choose_jobs(None, Reporter(), with_cuda=with_cuda) == jobs
 

@@ -8,9 +8,9 @@ from torchsmith.sdk.available import Offer, best_offer
 from torchsmith.sdk.gpu import Gpu
 from torchsmith.sdk.sources import WheelSource, ZipSource, sources_for
 from torchsmith.sdk.spec import SdkSpec, parse_spec, version_key
-from torchsmith.system.download import without_secrets
 from torchsmith.system.errors import NotOfferedError, UsageError
 from torchsmith.system.target import parse_target
+from torchsmith.system.text import without_secrets
 
 OFFERS = [
     Offer(version, device, "pytorch")
@@ -110,3 +110,5 @@ def test_target_names(name, hint):
 
 def test_credentials_never_reach_a_message():
     assert without_secrets("at https://me:p@ss@example.org/a.zip?token=1 now") == "at https://example.org/a.zip now"
+    assert without_secrets("https://me:a/b?c@example.org/a.zip") == "https://example.org/a.zip"
+    assert without_secrets(address := "https://example.org:8080/torch@2/a.zip") == address

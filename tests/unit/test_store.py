@@ -1,7 +1,11 @@
+import tempfile
 import zipfile
-from contextlib import chdir
+from contextlib import chdir, suppress
+from pathlib import Path
 
 import pytest
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
 from support.miniature import under, wheel_files, write_tree, write_zip, zip_files
 from support.values import LINUX, Notes
 
@@ -76,9 +80,45 @@ def test_limits_are_checked_before_anything_is_written(tmp_path, monkeypatch):
     assert not (tmp_path / "out").exists()
 
 
+def test_a_zip_that_claims_too_many_bytes_or_folders_is_refused_unread(tmp_path):
+    with zipfile.ZipFile(tmp_path / "a.zip", "w") as opened:
+        opened.writestr("libtorch/lib/a", "")
+        opened.filelist[0].file_size = 41 << 30
+    write_zip(tmp_path / "b.zip", {"a/" * 64 + "b": ""})
+    for name, cause in {"a.zip": "more than 40 GB", "b.zip": "more than 64 deep"}.items():
+        with pytest.raises(DamagedFileError, match=cause):
+            archive.unpack(tmp_path / name, tmp_path / "out", lambda _: True, Notes())
+    assert not (tmp_path / "out").exists()
+
+
 def test_a_link_may_not_leave_the_store(tmp_path):
     with pytest.raises(DamagedFileError, match="link that leaves"):
         install(with_link(tmp_path / "a.zip", "libtorch/lib/out", "../../../../.."))
+
+
+paths = st.lists(st.sampled_from(["a", "a", "b", "b", "..", ".", "", "C:", "a\\.."]), min_size=1, max_size=3).map(
+    "/".join
+)
+
+
+@settings(max_examples=400)
+@given(st.lists(st.tuples(paths.filter(bool), st.none() | paths), max_size=4, unique_by=lambda entry: entry[0]))
+@example([("a", "."), ("b", "a/.."), ("b/x", None)])
+@example([("a/b", ".."), ("b", "a/b/.."), ("b/x", "y")])
+@example([("b", "a/.."), ("a", "."), ("b/x", "y")])
+@example([("a", "b"), ("b", "a")])
+def test_no_mix_of_paths_and_links_writes_or_leads_outside(tmp_path, entries):
+    base = Path(tempfile.mkdtemp(dir=tmp_path))
+    (inside := base / "one/two/three/out").mkdir(parents=True)
+    with zipfile.ZipFile(base / "a.zip", "w") as opened:
+        for name, to in entries:
+            entry = zipfile.ZipInfo(name)
+            entry.external_attr = (0o100644 if to is None else 0o120777) << 16
+            opened.writestr(entry, to or "")
+    with suppress(DamagedFileError):
+        archive.unpack(base / "a.zip", inside, lambda _: True, Notes())
+        assert all(path.resolve().is_relative_to(inside) for path in inside.rglob("*"))
+    assert {path.name for path in base.rglob("*") if inside not in path.parents} == {"a.zip", *inside.parts[-4:]}
 
 
 def test_a_damaged_entry_is_installed_again(tmp_path):

@@ -9,8 +9,9 @@ from torchsmith.system.process import Outcome
 _DAMAGED_HEADERS = (
     r"error: .*(headers\.pc[mh]|\.gch|AST file|module file|precompiled|PCH)|submit a .*bug report|\bC185[2-9]\b"
 )
+# cl also reads a header twice, and so redefines all in it, if it meets it under two paths.
 _CAUSED_BY_HEADERS = (
-    rf"error: (.*({MODULE_NAME}|must be imported|different definitions))|\b(C(285[5-9]|1010|3859|1076))\b"
+    rf"error: (.*({MODULE_NAME}|must be imported|different definitions))|\b(C(2011|2084|285[5-9]|1010|3859|1076))\b"
 )
 
 

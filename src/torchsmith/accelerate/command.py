@@ -17,7 +17,22 @@ INCLUDE_OPTIONS = ("-iquote", "-I", "-isystem", "-idirafter")
 # cmd takes 8191 characters, and a compiler may be a batch file.
 LONGEST_WINDOWS_COMMAND = 7000
 
-_JOINED_OR_APART = (*INCLUDE_OPTIONS, "-D", "-U", "-o", "-MF", "-MT", "-MQ", "-x", "-L", "-l", "-B", "-isysroot")
+_FRAMEWORK_OPTIONS = ("-iframework", "-F")
+_JOINED_OR_APART = (
+    *INCLUDE_OPTIONS,
+    "-D",
+    "-U",
+    "-o",
+    "-MF",
+    "-MT",
+    "-MQ",
+    "-x",
+    "-L",
+    "-l",
+    "-B",
+    "-isysroot",
+    *_FRAMEWORK_OPTIONS,
+)
 _APART = {
     *("-include", "-imacros", "-include-pch", "-Xlinker", "-Xclang", "-Xpreprocessor", "-Xassembler", "--sysroot"),
     *("-target", "-arch", "--param", "-u", "-T", "-z", "-e", "-framework", "-mllvm", "-install_name", "-rpath"),

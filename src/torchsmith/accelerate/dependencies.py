@@ -17,7 +17,8 @@ def include_notes(command: CommandLine, headers: CompiledHeaders) -> bytes:
     if not command.has("-showIncludes"):
         return b""
     prefix = headers.plan.setup.compiler.includes_prefix
-    return "".join(f"{prefix} {path}\n" for path in [*headers.plan.survey.files, *headers.linked_files]).encode()
+    # In some languages cl puts two spaces there, and CMake counts both as a part of the prefix.
+    return "".join(f"{prefix}  {path}\n" for path in [*headers.plan.survey.files, *headers.linked_files]).encode()
 
 
 def mend_depfile(command: CommandLine, headers: CompiledHeaders) -> None:

@@ -51,6 +51,8 @@ class Driver(msgspec.Struct, frozen=True):
         if not command.sources:
             return self._link(words, command)
         leaves_files = any(_LEAVES_FILES.fullmatch(argument.option) for argument in command.arguments)
+        # A Mac's linker leaves debug information in the objects, so Clang must gather it before they go.
+        leaves_files |= self.toolchain.compiler.target.system == "macos" and any(word[:2] == "-g" for word in words)
         if leaves_files or command.has("-x") or self.toolchain.compiler.speaks_msvc:
             return self._plain(words)
         return self._compile_and_link(command)
@@ -156,7 +158,9 @@ class Driver(msgspec.Struct, frozen=True):
             # compiled headers holds a digest of all that went into them.
             allowed = "modules" if isinstance(headers, Module) else "pch_defines,time_macros"
             sloppiness = f"{os.environ.get('CCACHE_SLOPPINESS', '')},{allowed}"
-            environment = {"CCACHE_SLOPPINESS": sloppiness, "CCACHE_DEPEND": "1", "CCACHE_PCH_EXTSUM": "1"}
+            environment = {"CCACHE_SLOPPINESS": sloppiness, "CCACHE_PCH_EXTSUM": "1"}
+            # With -MMD, that mode would miss a change to a system header.
+            environment |= {"CCACHE_DEPEND": "1"} if command.has("-MD", "-showIncludes") else {}
             added += ["-fpch-preprocess"] if isinstance(headers, GccHeader) else []
         own = with_own_debug_information(command.words) if isinstance(headers, ClHeader) else command.words
         return self._captured(compiler, [*added, *headers.use_flags, *own], environment)

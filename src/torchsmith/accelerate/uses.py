@@ -7,10 +7,11 @@ instantiates that one.
 import re
 from collections.abc import Set
 
+from torchsmith.binary.names import BRACKET_OPERATOR
+
 HELPERS = "template <class T> T&& value();\ntemplate <class T> void destroy() { value<T&>().~T(); }\n"
 
 _ABI_TAG = re.compile(r"\[abi:\w+\]")
-_BRACKET_OPERATOR = re.compile(r"operator ?(<=>|<<=?|>>=?|->\*?|[<>]=?|\(\))")
 _HIDDEN_OPERATOR = re.compile(r"@(\w+)@")
 _NAME = re.compile(r"\b[A-Za-z_]\w*")
 _PUNCTUATION = re.compile(r"::|[<>(), ]")
@@ -26,7 +27,7 @@ def use_of(demangled: str, known_names: Set[str]) -> str | None:
         return None
     if not known_names >= set(_NAME.findall(text)):
         return None
-    text = _BRACKET_OPERATOR.sub(lambda found: f"operator@{found[1].encode().hex()}@", text)
+    text = BRACKET_OPERATOR.sub(lambda found: f"operator@{found[1].encode().hex()}@", text)
     head, *lists = _split(text, "(")
     if len(lists) != 1:
         return None

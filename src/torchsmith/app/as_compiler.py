@@ -14,6 +14,7 @@ from torchsmith.recipe.model import make_recipe
 from torchsmith.sdk.describe import describe
 from torchsmith.sdk.layout import find_layout
 from torchsmith.sdk.model import Sdk
+from torchsmith.sdk.obtain import Policy
 from torchsmith.system.files import write_if_changed
 from torchsmith.system.home import cache_folder
 from torchsmith.system.report import Reporter
@@ -29,7 +30,9 @@ def complete_command(words: Sequence[str], reporter: Reporter, *, accelerate: bo
     command = parse_for(toolchain.compiler, words)
     if not command.inputs:
         return toolchain, list(words)
-    sdk = _sdk_named_in(command) or choose_sdk(SdkRequest(target=toolchain.compiler.target), project, reporter).sdk
+    policy = Policy(offline=os.environ.get("TORCHSMITH_OFFLINE") == "1")
+    request = SdkRequest(target=toolchain.compiler.target, policy=policy)
+    sdk = _sdk_named_in(command) or choose_sdk(request, project, reporter).sdk
     recipe = make_recipe(sdk, toolchain.compiler, find_extras(settings.extras, sdk))
     # Ours go first, so that the user's own -std wins. A macro that the user sets is theirs to decide.
     own_macros = {value.partition("=")[0] for value in command.values("-D", "-U")}
@@ -40,7 +43,7 @@ def complete_command(words: Sequence[str], reporter: Reporter, *, accelerate: bo
     ]
     if not (command.sources or command.values("-x")[-1:] in (["c++"], ["c++-header"])):
         before = []
-    elif "CCACHE_DISABLE" in os.environ and (command.has("-E") or "CCACHE_DEPEND" in os.environ):
+    elif "CCACHE_DISABLE" in os.environ:
         before += ["-include", str(_ccache_guard())]
     if toolchain.compiler.speaks_msvc:
         between = [] if command.has("-Xlinker") else ["/link"]

@@ -22,18 +22,20 @@ from torchsmith.bundle.placing import earlier_files, writable_folder_of
 from torchsmith.bundle.policy import CXX_RUNTIME
 from torchsmith.bundle.symbols import keep_symbols, plan_symbols
 from torchsmith.bundle.verify import runner_of, verify
-from torchsmith.diagnose.finding import Finding, counted, listed
+from torchsmith.diagnose.finding import Finding
 from torchsmith.diagnose.sdks import TORCH_LIBRARY
 from torchsmith.project.choice import choose_sdk
 from torchsmith.project.settings import find_project
 from torchsmith.system.errors import TorchsmithError, UsageError
 from torchsmith.system.files import absolute
+from torchsmith.system.home import sole_writer
 from torchsmith.system.report import Reporter
-from torchsmith.system.target import Target
+from torchsmith.system.target import Target, triple_of
+from torchsmith.system.text import counted, listed
 from torchsmith.toolchain.boards import Board
 from torchsmith.toolchain.cross import USUAL_GLIBC
 from torchsmith.toolchain.parts import Parts, glibc_versions
-from torchsmith.toolchain.system import emulator_for, triple_of
+from torchsmith.toolchain.system import emulator_for
 
 _LOADER_FOLDERS = ("/lib", "/usr/lib")
 
@@ -116,7 +118,8 @@ def bundle(paths: Sequence[Path], options: BuildOptions, wishes: BundleOptions, 
 
     cpu = board.cpu or ""
     surroundings = Surroundings(destination.sysroot, glibc=destination.glibc, expected=contents.outside, cpu=cpu)
-    warnings = assembly.deliver(assembled, output, surroundings, start if wishes.verify else None, reporter)
+    with sole_writer(output.resolve(), reporter):
+        warnings = assembly.deliver(assembled, output, surroundings, start if wishes.verify else None, reporter)
     if symbols:
         keep_symbols(symbol_files)
         reporter.note(f"put {counted(len(symbol_files), 'file')} of debug symbols into {wishes.debug_symbols}")

@@ -1,11 +1,11 @@
 """Private Python environments, for tools that the user should not have to install."""
 
 import os
-import sys
 from collections.abc import Sequence
 from pathlib import Path
 
 from torchsmith.app.runner import run_tool
+from torchsmith.sdk.pip import PIP
 from torchsmith.system.errors import BuildFailedError, TorchsmithError
 from torchsmith.system.files import digest
 from torchsmith.system.process import Command
@@ -42,8 +42,8 @@ def install_into(folder: Path, wanted: Sequence[str], reporter: Reporter, *, off
 
         venv.create(folder, clear=True, symlinks=os.name != "nt")
     # torchsmith's own pip fills it, since Debian's Python has no ensurepip.
-    pip = (sys.executable, "-m", "pip", "--python", str(python), "--disable-pip-version-check", "--quiet")
+    command = Command((*PIP, "--python", str(python), "--quiet", "install", *wanted), {"PIP_USER": "0"})
     failure = BuildFailedError(f"pip could not fill {folder}", "Check that pip reaches an index.")
-    run_tool(Command((*pip, "install", *wanted)), "Making a Python environment", failure, reporter)
+    run_tool(command, "Making a Python environment", failure, reporter)
     (folder / f"installed-{digest(list(wanted), state)}").touch()
     return python

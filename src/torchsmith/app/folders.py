@@ -6,7 +6,7 @@ from pathlib import Path
 
 from torchsmith.system.errors import TorchsmithError
 from torchsmith.system.files import absolute, digest
-from torchsmith.system.home import cache_folder
+from torchsmith.system.home import cache_folder, is_locked
 from torchsmith.system.windows import unlimited
 
 OWN_FILES = "torchsmith-files"
@@ -19,6 +19,11 @@ def builds_of(folder: Path) -> Path:
 
 def build_folder(source_folder: Path, name: str, *configuration: object) -> Path:
     return builds_of(source_folder) / f"{_plain(name)}-{digest(*configuration)[:8]}"
+
+
+def lock_of(project_build: Path) -> Path:
+    """In the cache, since the build may be in a folder of the user's."""
+    return cache_folder("locks") / digest(str(project_build))
 
 
 def _plain(name: str) -> str:
@@ -44,5 +49,8 @@ def clean(folder: Path, output: Path | None, *, dry_run: bool) -> list[Path]:
         doomed = [absolute(output)]
     doomed = [path for path in doomed if path.is_dir()]
     for path in [] if dry_run else doomed:
+        for configuration in [path] if output else list(filter(Path.is_dir, path.iterdir())):
+            if is_locked(configuration) or is_locked(lock_of(configuration)):
+                raise TorchsmithError(f"a build is running in {configuration}", "Let it end, or end it, and try again.")
         shutil.rmtree(unlimited(path))
     return doomed

@@ -8,14 +8,16 @@ import msgspec
 
 from torchsmith.app.cmake.file_api import Targets, choose_program, read_targets
 from torchsmith.app.cmake.project import build_project, configure, own_outputs, plan_project
-from torchsmith.app.cmake.source_tree import check_is_cmake_project, sdk_named_by
+from torchsmith.app.cmake.source_tree import check_is_cmake_project
+from torchsmith.app.folders import lock_of
 from torchsmith.app.loose import program as loose
 from torchsmith.app.runner import BuildPlan
 from torchsmith.app.running import runner_for
 from torchsmith.app.setup import BuildOptions, Setup, set_up
+from torchsmith.project.cmake_lists import sdk_named_by
 from torchsmith.system.errors import BuildFailedError, UsageError
-from torchsmith.system.files import absolute, digest
-from torchsmith.system.home import cache_folder, locked
+from torchsmith.system.files import absolute
+from torchsmith.system.home import locked
 from torchsmith.system.process import Command
 from torchsmith.system.report import Reporter
 from torchsmith.system.windows import make_way
@@ -103,7 +105,7 @@ def list_targets(folder: Path, setup: Setup, options: BuildOptions, reporter: Re
 
 def _alone_in(build_folder: Path, reporter: Reporter) -> AbstractContextManager[None]:
     # The lock lies in the cache, because a folder that -o names is the user's.
-    return locked(cache_folder("locks") / digest(str(build_folder)), "another build in this folder", reporter)
+    return locked(lock_of(build_folder), "another build in this folder", reporter)
 
 
 @contextmanager

@@ -10,7 +10,7 @@ from torchsmith.binary.loader.model import LoadMap, surroundings_here
 from torchsmith.binary.loader.walk import load_map
 from torchsmith.binary.versions import unmet_versions
 from torchsmith.system.files import digest, draft_of, stamp
-from torchsmith.system.home import cache_folder
+from torchsmith.system.home import cache_folder, load_record, save_record
 from torchsmith.system.process import Command, capture
 from torchsmith.toolchain.compiler import Compiler
 
@@ -38,12 +38,12 @@ def with_last_words(command: Command, loads: LoadMap, compiler: Compiler) -> Com
     if sys.platform != "linux" or not loads.named(r"libstdc\+\+\.so.*") or loads.named(r"lib(\w+san|clang_rt)\..*"):
         return command
     folder = cache_folder("last-words") / digest(compiler.fingerprint, stamp([_SOURCE]))
-    if not (folder / _LIBRARY).exists():
+    if load_record(folder / "stamp.json", str) != stamp([folder / _LIBRARY]):
         folder.mkdir(parents=True, exist_ok=True)
         draft = draft_of(folder / _LIBRARY)
         if capture([*compiler.argv, "-shared", "-fPIC", "-nodefaultlibs", _SOURCE, "-o", draft]).status:
             return command
-        draft.replace(folder / _LIBRARY)
+        save_record(folder / "stamp.json", stamp([draft.replace(folder / _LIBRARY)]))
     # LD_PRELOAD takes a space for the end of a path, so the folder goes by the other variable.
     added = {"LD_PRELOAD": _LIBRARY, "LD_LIBRARY_PATH": str(folder)}
     environment = {"TORCHSMITH_PYTHON": sys.executable, "TORCHSMITH_ATTEMPT": _encoded(command)}

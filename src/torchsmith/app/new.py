@@ -14,11 +14,14 @@ _TEMPLATES = Path(__file__).parent / "templates"
 _TAKEN = re.compile(r"(?i)all|clean|help|install|package|tests?|torch\w*|c10\w*|aten|prims?|\d.*|")
 
 
+def template_names() -> list[str]:
+    return [path.name for path in _TEMPLATES.iterdir() if path.is_dir()]
+
+
 def plan_new(folder: Path, template: str, sdk: str | None, device: str | None) -> dict[Path, str]:
     import tomlkit
 
-    names = [path.name for path in _TEMPLATES.iterdir() if path.is_dir()]
-    if template not in names:
+    if template not in (names := template_names()):
         raise UsageError(f"unknown template {template}", suggest(template, names))
     name = re.sub(r"[^A-Za-z0-9]+", "_", absolute(folder).name).strip("_")
     name = f"my_{name or template}" if _TAKEN.fullmatch(name) else name

@@ -3,7 +3,6 @@
 import os
 import re
 import shlex
-import shutil
 import socket
 import subprocess
 import sys
@@ -16,12 +15,12 @@ from torchsmith.binary.library import read_binary
 from torchsmith.bundle.archives import Member, add_to_tar
 from torchsmith.bundle.contents import Search, gather
 from torchsmith.bundle.copies import Copy, copy_of
-from torchsmith.diagnose.finding import counted
 from torchsmith.system.errors import TorchsmithError, UsageError
 from torchsmith.system.files import digest
-from torchsmith.system.process import Command, capture, split_words
+from torchsmith.system.process import Command, capture, find_program, split_words
 from torchsmith.system.report import Reporter
 from torchsmith.system.target import target_of
+from torchsmith.system.text import counted
 
 _TOP, _RECORD = ".torchsmith", ".torchsmith-files"
 # Every file gets this time, so one that is newer than the record has been changed there. A board may have no clock.
@@ -47,7 +46,7 @@ class Remote:
             self.ssh = split_words(os.environ.get("TORCHSMITH_SSH", "")) or ["ssh"]
         except ValueError as error:
             raise UsageError(f"TORCHSMITH_SSH cannot be split into words: {error}", "Mend its quotes.") from None
-        if not shutil.which(self.ssh[0]):
+        if not find_program(self.ssh[0]):
             raise TorchsmithError(f"--on needs {self.ssh[0]}, which was not found", "Install OpenSSH's client.")
 
     def prepare(

@@ -1,13 +1,12 @@
 """--sanitize: the compiler's flags, and what a process that holds libtorch needs beside them."""
 
 import os
-import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
 from torchsmith.system.errors import TorchsmithError, UsageError, suggest
 from torchsmith.system.files import absolute
-from torchsmith.system.process import capture
+from torchsmith.system.process import capture, find_program
 from torchsmith.toolchain.compiler import Compiler
 
 _OPTIONS = {
@@ -59,7 +58,7 @@ def cuda_tool(name: str) -> str:
     from torchsmith.system.target import host_target
 
     folders = [None, *(str(toolkit.root / "bin") for toolkit in find_nvidia("cuda", host_target()))]
-    if found := next(filter(None, (shutil.which(name, path=folder) for folder in folders)), None):
+    if found := next(filter(None, (find_program(name, path=folder) for folder in folders)), None):
         return found
     raise TorchsmithError(f"{name} was not found", "It is part of the CUDA toolkit. Set CUDA_HOME to one that has it.")
 

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import msgspec
 
-from torchsmith.app.cmake.source_tree import sdk_named_by
 from torchsmith.project.choice import Choice, SdkRequest, check_fits, check_is_published, choose_sdk
+from torchsmith.project.cmake_lists import sdk_named_by
 from torchsmith.project.settings import Settings, find_project
 from torchsmith.sdk import store
 from torchsmith.sdk.model import Sdk
@@ -15,10 +15,13 @@ from torchsmith.system.errors import NotAnSdkError, TorchsmithError, UsageError,
 from torchsmith.system.files import absolute
 from torchsmith.system.report import Reporter
 from torchsmith.system.target import Target, host_target
+from torchsmith.system.text import without_credentials
 
 
 def install(request: SdkRequest, sha256: str | None, reporter: Reporter) -> Sdk:
     """Without a SPEC it installs the project's choice, and keeps the lock file, or else the default release."""
+    if not request.policy.dry_run:
+        store.remove_leftovers()
     project = find_project(Path())
     target = request.target or host_target()
     settings = project.settings if project else Settings()
@@ -52,9 +55,8 @@ def show(request: SdkRequest, reporter: Reporter) -> Choice:
             msgspec.structs.replace(request, policy=policy), find_project(Path()), reporter, sdk_named_by(Path(), ())
         )
     except WouldInstall as missing:
-        raise TorchsmithError(
-            f"{missing.wanted} is not installed", f"Run `torchsmith sdk install {request.sdk or ''}".strip() + "`."
-        ) from None
+        command = f"torchsmith sdk install {without_credentials(request.sdk or '')}".strip()
+        raise TorchsmithError(f"{missing.wanted} is not installed", f"Run `{command}`.") from None
 
 
 def find_to_remove(text: str, device: str | None, target: Target | None) -> Path:

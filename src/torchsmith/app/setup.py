@@ -7,8 +7,8 @@ from pathlib import Path
 
 import msgspec
 
-from torchsmith.app.cmake.source_tree import sdk_named_by
 from torchsmith.project.choice import SdkRequest, choose_sdk
+from torchsmith.project.cmake_lists import sdk_named_by
 from torchsmith.project.settings import SETTINGS_FILE, Settings, find_project
 from torchsmith.recipe.model import Recipe, make_recipe
 from torchsmith.sdk.gpu import find_gpus
@@ -129,6 +129,8 @@ def set_up(folder: Path, options: BuildOptions, reporter: Reporter, named_by_cma
             f"{toolchain.compiler.argv[0]} builds for {toolchain.compiler.target}, not for {target}",
             f"Name a compiler for {target} with --compiler.",
         )
+    if toolchain.compiler.speaks_msvc and set(options.sanitizers) - {"cuda"}:
+        raise TorchsmithError(f"--sanitize is for GCC and Clang, not {toolchain.compiler.label}", "Run it in WSL.")
     choice = choice or choose_sdk(options.sdk, project, reporter, named_by_cmake)
     if toolchain.system:
         from torchsmith.app.floor import completed_for
@@ -145,7 +147,7 @@ def set_up(folder: Path, options: BuildOptions, reporter: Reporter, named_by_cma
 def recipe_for_export(folder: Path, options: BuildOptions, reporter: Reporter, *, for_windows: bool = False) -> Recipe:
     """Needs no compiler for a mere platform, so it works for any target."""
     if options.sdk.board or options.glibc or options.sysroot:
-        setup = set_up(folder, options, reporter)
+        setup = set_up(folder, options, reporter, sdk_named_by(folder, ()))
         recipe, flags = setup.recipe, setup.toolchain.system.script_flags if setup.toolchain.system else ()
         # The user's own command has no script around the compiler.
         compiling = [flag for flag in flags if not flag.startswith(("-L", "-B", "-fuse-ld", "--ld-path"))]

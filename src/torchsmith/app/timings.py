@@ -1,6 +1,7 @@
 """Where a build's time went and why each step ran, from Ninja's log and from what `ninja -d explain` says."""
 
 import re
+import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -61,8 +62,13 @@ def steps_since(
     return sorted(steps.values(), key=lambda step: -step.seconds)
 
 
+def _as_unix_time(logged: int) -> int:
+    """On Windows, Ninja counts in steps of 100 ns from about the year 2001."""
+    return (logged + 9_782_968 * 10**9) * 100 if sys.platform == "win32" else logged
+
+
 def _logged(folder: Path) -> Iterator[tuple[str, float, int]]:
     log = folder / ".ninja_log"
     text = log.read_text(encoding="utf-8", errors="replace") if log.is_file() else ""
     for start, end, time_ns, output in re.findall(r"^(\d+)\t(\d+)\t(\d+)\t(.+)\t\w+$", text, re.MULTILINE):
-        yield output, (int(end) - int(start)) / 1000, int(time_ns)
+        yield output, (int(end) - int(start)) / 1000, _as_unix_time(int(time_ns))

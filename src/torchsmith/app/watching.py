@@ -10,6 +10,7 @@ from pathlib import Path
 import msgspec
 
 from torchsmith.accelerate.command import CXX_SUFFIXES
+from torchsmith.app.cmake.source_tree import own_folders
 from torchsmith.app.jobs import project_named_by
 from torchsmith.project.settings import SETTINGS_FILE
 from torchsmith.system.files import absolute
@@ -73,20 +74,12 @@ def watched_for(
         others = tuple(f"{folder}{os.sep}" for folder in (*ignored, home(), build_folder))
         found = (str(absolute(build_folder / os.fsdecode(name))) for name in set(names))
         files |= {name for name in found if not name.startswith(others)}
-    folders = set(_source_folders(project)) if project else set()
+    folders = {folder for folder, names in (own_folders(project) if project else ()) if any(map(_is_source, names))}
     folders |= {str(Path(name).parent) for name in files if failure is not None}
     start = project or absolute(paths[0]).parent
     return Watched(
         frozenset({*files, *(str(one / SETTINGS_FILE) for one in (start, *start.parents))}), frozenset(folders)
     )
-
-
-def _source_folders(project: Path) -> Iterator[str]:
-    for folder, inner, names in os.walk(project):
-        is_generated = folder != str(project) and {"CMakeCache.txt", "pyvenv.cfg"} & set(names)
-        inner[:] = [] if is_generated else [name for name in inner if not name.startswith(".")]
-        if not is_generated and any(map(_is_source, names)):
-            yield folder
 
 
 def looks_for_a_save(watched: Watched, since_ns: int) -> Iterator[str | None]:

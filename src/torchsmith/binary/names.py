@@ -4,7 +4,7 @@ import re
 
 import pycxxfilt
 
-_BRACKET_OPERATOR = re.compile(r"operator ?(<=>|<<=?|>>=?|->\*?|[<>]=?|\(\))")
+BRACKET_OPERATOR = re.compile(r"operator ?(<=>|<<=?|>>=?|->\*?|[<>]=?|\(\))")
 _INNERMOST_ARGUMENTS = re.compile(r"<[^<>]*>")
 _STRING_ABI = re.compile(r"__cxx11::|\[abi:cxx11\]|(?<=std::)__1::")
 # What one demangler prints and another leaves out.
@@ -40,7 +40,7 @@ def short_name(text: str) -> str:
 
 def _bare_name(text: str) -> str:
     if "operator" in text:
-        text = _BRACKET_OPERATOR.sub(lambda found: f"operator{found[1].encode().hex()}", text)
+        text = BRACKET_OPERATOR.sub(lambda found: f"operator{found[1].encode().hex()}", text)
         text = text.replace("operator ", "operator")
     for _ in range(_DEEPEST_TEMPLATE):
         opening, parenthesis = text.find("<"), text.find("(")

@@ -5,10 +5,11 @@ from collections.abc import Iterable, Iterator
 
 from torchsmith.binary.loader.model import Loaded, LoadMap
 from torchsmith.binary.model import Binary
+from torchsmith.system.text import numbers_in
 
 
 def numbers_of(tag: str) -> tuple[int, ...]:
-    return tuple(int(number) for number in re.findall(r"\d+", tag.rpartition("_")[2]))
+    return numbers_in(tag.rpartition("_")[2])
 
 
 def newest_tag(tags: Iterable[str], prefix: str) -> str:

@@ -6,12 +6,12 @@ import shutil
 import stat
 import tarfile
 import zipfile
-import zlib
 from collections.abc import Iterable
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from torchsmith.bundle.contents import MANIFEST
+from torchsmith.system.archive import ZIP_ERRORS
 
 # 1980, the earliest that a zip file can say.
 _TIME = 315532800
@@ -82,6 +82,6 @@ def holds_a_bundle(path: Path) -> bool:
         else:
             with tarfile.open(path) as tar:
                 names = [first.name for first in [tar.next()] if first]
-    except (tarfile.TarError, zipfile.BadZipFile, zlib.error, EOFError):
+    except (tarfile.TarError, *ZIP_ERRORS):
         return False
     return any(PurePosixPath(name).name == MANIFEST for name in names)

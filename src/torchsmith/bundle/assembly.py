@@ -1,7 +1,7 @@
 """Turns a bundle's contents into a checked folder or archive."""
 
+import errno
 import re
-import shutil
 from collections.abc import Callable, Sequence
 from pathlib import Path, PurePosixPath
 
@@ -15,10 +15,11 @@ from torchsmith.bundle.manifest import Entry, Manifest, requirements_of
 from torchsmith.bundle.origins import Origin, origin_of
 from torchsmith.bundle.placing import place_folder, scratch_for, write_folder
 from torchsmith.diagnose.check import Checker
-from torchsmith.diagnose.finding import Finding, listed
+from torchsmith.diagnose.finding import Finding
 from torchsmith.system.errors import TorchsmithError
-from torchsmith.system.files import sha256_of_bytes
+from torchsmith.system.files import remove_tree, sha256_of_bytes
 from torchsmith.system.report import Reporter
+from torchsmith.system.text import listed
 
 MANIFEST_SCHEMA = 1
 
@@ -95,11 +96,14 @@ def deliver(
             return findings
         if verify:
             # The program may have written beside itself, or changed its model.
-            shutil.rmtree(draft, ignore_errors=True)
+            remove_tree(draft)
             write_folder(bundle.members, draft := scratch / f"{top}.unused")
         place_folder(draft, [entry.path for entry in manifest.files], place)
+    except OSError as error:
+        # A failed write names no file, and a failed copy one in the draft.
+        raise OSError(error.errno, error.strerror, str(output)) if error.errno == errno.ENOSPC else error from None
     finally:
-        shutil.rmtree(scratch, ignore_errors=True)
+        remove_tree(scratch)
     return findings
 
 

@@ -18,8 +18,7 @@ from torchsmith.bundle.policy import stays_out
 from torchsmith.diagnose.sdks import TORCH_LIBRARY, sdk_around
 from torchsmith.system.errors import DamagedFileError, TorchsmithError, UsageError
 from torchsmith.system.files import absolute, is_draft
-from torchsmith.system.target import Target, host_target
-from torchsmith.toolchain.system import triple_of
+from torchsmith.system.target import Target, host_target, triple_of
 
 MANIFEST = "torchsmith-bundle.json"
 MAX_INCLUDED_FILES = 200_000

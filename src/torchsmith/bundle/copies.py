@@ -12,10 +12,12 @@ from torchsmith.binary.rewrite.strip import can_be_stripped, strip
 from torchsmith.bundle.archives import Member
 from torchsmith.bundle.contents import Contents, Item
 from torchsmith.system.cache import hold, mark_of
-from torchsmith.system.files import digest, draft_of, sha256_of, stamp
-from torchsmith.system.home import cache_folder, remembered
+from torchsmith.system.files import digest, draft_of, remove_tree, sha256_of, stamp
+from torchsmith.system.home import cache_folder, load_record, locked, remembered, save_record
+from torchsmith.system.report import Reporter
 
 _WORTH_REMEMBERING = 1 << 22
+_STAMP = "stamp.json"
 
 
 class Copy(msgspec.Struct, frozen=True):
@@ -91,15 +93,20 @@ def _plugin_folders(contents: Contents) -> list[str]:
 
 
 def _edited(item: Item, edits: _Edits) -> Path:
-    assert item.binary
     folder = cache_folder("shipped") / digest(str(item.source), item.path, edits)
     hold(folder)
     file = folder / digest(stamp([item.source]), item.source.stat().st_ctime_ns)
-    if file.is_file():
-        return file
-    for outdated in folder.glob("[!.]*"):
-        if outdated not in (file, mark_of(folder)):
-            outdated.unlink(missing_ok=True)
+    with locked(folder, f"another copy of {item.source.name}", Reporter()):
+        if not file.is_file() or load_record(folder / _STAMP, str) != stamp([file]):
+            for outdated in set(folder.iterdir()) - {mark_of(folder)}:
+                remove_tree(outdated)
+            _write_copy(item, edits, file)
+            save_record(folder / _STAMP, stamp([file]))
+    return file
+
+
+def _write_copy(item: Item, edits: _Edits, file: Path) -> None:
+    assert item.binary
     # Under its own name, which an error may have to tell.
     (draft := draft_of(file) / item.source.name).parent.mkdir()
     try:
@@ -114,4 +121,3 @@ def _edited(item: Item, edits: _Edits) -> Path:
         draft.replace(file)
     finally:
         shutil.rmtree(draft.parent)
-    return file

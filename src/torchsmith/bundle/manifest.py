@@ -10,8 +10,8 @@ from torchsmith.binary.loader.system import VC_RUNTIME, is_part_of
 from torchsmith.binary.versions import newest_tag, tags_needed
 from torchsmith.bundle.contents import Contents, Role
 from torchsmith.bundle.policy import CXX_RUNTIME
-from torchsmith.diagnose.finding import dotted
 from torchsmith.sdk.gpu import oldest_driver
+from torchsmith.system.text import dotted
 
 _CUDA_RUNTIME = re.compile(r"(?i)libcudart[-\w]*\.so\.(\d+).*|cudart64_(\d\d)\d?\.dll")
 

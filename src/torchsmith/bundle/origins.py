@@ -1,7 +1,6 @@
 """Which package a library came in, and that package's licence texts."""
 
 import re
-import shutil
 from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
@@ -12,7 +11,7 @@ from torchsmith.diagnose.sdks import sdk_around
 from torchsmith.sdk.unpack import LICENCE_NAME, joined_texts
 from torchsmith.system.files import read_if_present
 from torchsmith.system.home import load_record
-from torchsmith.system.process import capture
+from torchsmith.system.process import capture, find_program
 from torchsmith.toolchain.parts import LICENCES, packages_in, parts_folder
 
 _DEEPEST_IN_A_PACKAGE = 5
@@ -92,7 +91,7 @@ def _of_conda(prefix: Path) -> dict[str, Origin]:
 
 
 def _of_debian(library: Path) -> Origin | None:
-    if library.parts[1:2] not in (("usr",), ("lib",)) or not shutil.which("dpkg-query"):
+    if library.parts[1:2] not in (("usr",), ("lib",)) or not find_program("dpkg-query"):
         return None
     # dpkg knows a file either below /lib or below /usr/lib, although one is a link to the other.
     spellings = [str(library.resolve()), str(library.resolve()).removeprefix("/usr")]

@@ -11,7 +11,8 @@ from torchsmith.bundle.archives import Member, holds_a_bundle, is_archive_name
 from torchsmith.bundle.contents import MANIFEST
 from torchsmith.bundle.manifest import paths_in
 from torchsmith.system.errors import TorchsmithError, UsageError
-from torchsmith.system.files import draft_of, is_draft, read_bytes
+from torchsmith.system.exchange import out_of_sight
+from torchsmith.system.files import digest, draft_of, is_draft, read_bytes, remove_drafts_of
 from torchsmith.system.windows import make_way
 
 _OTHER_ARCHIVES = (".tar", ".gz", ".xz", ".bz2", ".zst", ".7z", ".rar")
@@ -46,8 +47,14 @@ def writable_folder_of(path: Path) -> Path:
 
 
 def scratch_for(output: Path) -> Path:
-    """On the disk of `output`, which may be a mounted volume, so that each file gets there by a rename."""
-    return draft_of(writable_folder_of(output) / "bundle")
+    """On the disk of `output`, which may be a mounted volume, so that each file gets there by a rename.
+
+    What a killed run left for this output is removed, so the caller must be its sole writer.
+    """
+    name = f"bundle-{digest(output)}"
+    for place in (output, output / name, next(filter(os.path.isdir, output.parents)) / name):
+        remove_drafts_of(place)
+    return draft_of(writable_folder_of(output) / name)
 
 
 def write_folder(members: Iterable[Member], folder: Path) -> None:
@@ -74,12 +81,15 @@ def place_folder(draft: Path, paths: Sequence[str], output: Path) -> None:
         there = output / path
         if not (there.is_file() and filecmp.cmp(there, draft / path, shallow=False)):
             raise TorchsmithError(f"{there} is no part of the bundle that is there", "Move it away, or remove it.")
-    for path in sorted(earlier - set(paths)):
-        _remove(output, path)
-    for path in [*(path for path in paths if path not in taken), MANIFEST]:
-        (output / path).parent.mkdir(parents=True, exist_ok=True)
-        make_way(output / path)
-        (draft / path).replace(output / path)
+    with out_of_sight(output) as folder:
+        draft = folder / draft.relative_to(output) if draft.is_relative_to(output) else draft
+        for path in sorted(earlier - set(paths)):
+            _remove(folder, path)
+        # The manifest first: after a kill it then lists all that is there, and the next update knows those as its own.
+        for path in [MANIFEST, *(path for path in paths if path not in taken)]:
+            (folder / path).parent.mkdir(parents=True, exist_ok=True)
+            make_way(folder / path)
+            (draft / path).replace(folder / path)
 
 
 def _is_behind_a_link(output: Path, path: str) -> bool:

@@ -1,7 +1,6 @@
 """Starts a bundle's program as a stranger's machine would: from an empty folder, with none of the user's variables."""
 
 import os
-import shutil
 import subprocess
 import tempfile
 from collections.abc import Callable, Sequence
@@ -9,6 +8,7 @@ from pathlib import Path
 
 from torchsmith.binary.loader.system import VC_RUNTIME
 from torchsmith.system.errors import BuildFailedError, TorchsmithError
+from torchsmith.system.process import find_program
 from torchsmith.system.report import Reporter
 from torchsmith.system.target import Target, host_target
 
@@ -23,7 +23,7 @@ def runner_of(target: Target, emulator: Callable[[], Sequence[str]]) -> Sequence
     if host.system == "linux" and target.system == "linux":
         return emulator()
     suits_wine = target == Target("windows", host.arch)
-    if suits_wine and (wine := shutil.which("wine") or shutil.which("wine64")):
+    if suits_wine and (wine := find_program("wine") or find_program("wine64")):
         return (wine,)
     raise TorchsmithError(
         f"--verify cannot start a program for {target} here",

@@ -64,10 +64,6 @@ def ready_to_start(command: Command, compiler: Compiler) -> Command | None:
     return with_last_words(command, loads, compiler) if loads else command
 
 
-def start(command: Command, compiler: Compiler, console: Console) -> int:
-    return become(command, ready_to_start(command, compiler), console)
-
-
 def become(command: Command, ready: Command | None, console: Console) -> int:
     """Becomes the program, where the system can do that and the program will load."""
     if ready is None:

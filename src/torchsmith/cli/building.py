@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from torchsmith.cli import options
+from torchsmith.cli import completion, options
 from torchsmith.cli.cache import follow_up
 from torchsmith.cli.console import Console
 from torchsmith.cli.options import PATH
@@ -120,20 +120,28 @@ def test(folder: Path, pattern: str | None, output: Path | None, **given: Any) -
 @click.command(epilog="Example: torchsmith clean")
 @_folder
 @_build_folder
-@options.dry_run
-def clean(folder: Path, output: Path | None, dry_run: bool) -> None:
+@options.together(options.dry_run, options.as_json)
+def clean(folder: Path, output: Path | None, dry_run: bool, as_json: bool) -> None:
     """Remove the builds of a project, or of the sources in a folder."""
     from torchsmith.app import folders
 
     removed = folders.clean(folder, output, dry_run=dry_run)
     Console().note(f"{'would remove' if dry_run else 'removed'} {removed[0]}" if removed else "nothing to remove")
+    if as_json:
+        Console().json(removed=removed)
 
 
 @click.command(epilog="Example: torchsmith new classifier --template infer")
 @click.argument("folder", type=PATH, metavar="DIR")
-@click.option("--template", default="train", metavar="NAME", help="train (the default), infer, extension or cuda.")
-@options.together(options.sdk, options.device, options.dry_run)
-def new(folder: Path, template: str, sdk: str | None, device: str | None, dry_run: bool) -> None:
+@click.option(
+    "--template",
+    default="train",
+    metavar="NAME",
+    shell_complete=completion.templates,
+    help="train (the default), infer, extension or cuda.",
+)
+@options.together(options.sdk, options.device, options.dry_run, options.as_json)
+def new(folder: Path, template: str, sdk: str | None, device: str | None, dry_run: bool, as_json: bool) -> None:
     """Start a CMake project."""
     from torchsmith.app.new import plan_new
     from torchsmith.system.files import write_if_changed
@@ -141,12 +149,14 @@ def new(folder: Path, template: str, sdk: str | None, device: str | None, dry_ru
 
     console = Console()
     files = plan_new(folder, template, sdk, device)
-    if dry_run:
+    if not dry_run:
+        for path, text in files.items():
+            write_if_changed(path, text)
+        console.note(f"made {folder}. Next: {join_words(['torchsmith', 'test', str(folder)])}")
+    if as_json:
+        console.json(changed=list(files))
+    elif dry_run:
         console.result("".join(f"write {path}\n" for path in files))
-        return
-    for path, text in files.items():
-        write_if_changed(path, text)
-    console.note(f"made {folder}. Next: {join_words(['torchsmith', 'test', str(folder)])}")
 
 
 def show_plan(built: "Built", console: Console) -> None:

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from torchsmith.system.cache import Entry
 
 
-@click.group()
+@click.group(epilog="Example: torchsmith cache info")
 def cache() -> None:
     """Show and trim the cache of compiled headers and builds."""
 
@@ -76,12 +76,15 @@ def finish(verbose: bool) -> None:
 
 
 @cache.command(epilog="Example: torchsmith cache stop")
-def stop() -> None:
+@options.as_json
+def stop(as_json: bool) -> None:
     """End the work in the background."""
     from torchsmith.accelerate import wishes
 
     worker = wishes.stop()
     Console().note(f"ended process {worker.process}" if worker else "nothing runs in the background")
+    if as_json:
+        Console().json(process=worker and worker.process)
 
 
 def _total(entries: list["Entry"]) -> int:

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, NoReturn
 from torchsmith.system.errors import TorchsmithError
 from torchsmith.system.home import home
 from torchsmith.system.report import Advance, Reporter
+from torchsmith.system.windows import enable_escape_codes
 
 if TYPE_CHECKING:
     from torchsmith.cli.progress import ProgressLine
@@ -28,7 +29,7 @@ class Console(Reporter):
         self.verbose = verbose or os.environ.get("TORCHSMITH_VERBOSE") == "1"
         self.is_terminal = sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
         forced = os.environ.get("CLICOLOR_FORCE", "0") != "0"
-        self.colour = (self.is_terminal or forced) and not os.environ.get("NO_COLOR")
+        self.colour = ((self.is_terminal and enable_escape_codes()) or forced) and not os.environ.get("NO_COLOR")
         self._steps: list[tuple[str, list[int | None]]] = []
         self._children_steps: Path | None = None
         self._for_children: dict[str, str] = {}
@@ -125,7 +126,9 @@ class Console(Reporter):
         try:
             yield
         finally:
-            path.unlink(missing_ok=True)
+            # On Windows, not while the parent reads it.
+            with suppress(OSError):
+                path.unlink()
 
     @contextmanager
     def _shown(self) -> Iterator[None]:
@@ -191,12 +194,14 @@ def run_to_exit(work: Callable[[], int | None]) -> NoReturn:
 
 def _explained(problem: OSError) -> TorchsmithError:
     import errno
+    import re
 
+    # Of a copy or a rename, the destination. A draft is gone by now, so the path that it stood for is named.
+    path = re.sub(r"\.([^\\/]+)\.\w{8}\.draft", r"\1", str(problem.filename2 or problem.filename or ""))
+    is_in_home = not path or path.startswith(str(home())) or home().is_relative_to(path)
     next_step = "Check that path and its permissions."
     if problem.errno in (errno.ENOSPC, errno.EDQUOT):
-        next_step = "Free some space, or set TORCHSMITH_HOME to a folder on a larger disk."
-    elif str(problem.filename).startswith(str(home())) or home().is_relative_to(str(problem.filename)):
+        next_step = f"Free some space{', or set TORCHSMITH_HOME to a folder on a larger disk' * is_in_home}."
+    elif path and is_in_home:
         next_step = "Set TORCHSMITH_HOME to a folder that you can write to."
-    return TorchsmithError(
-        ": ".join(map(str, filter(None, [problem.filename, problem.strerror or problem]))), next_step
-    )
+    return TorchsmithError(": ".join(map(str, filter(None, [path, problem.strerror or problem]))), next_step)

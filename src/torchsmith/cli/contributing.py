@@ -76,7 +76,7 @@ def _codes(texts: tuple[str, ...]) -> tuple[str, ...]:
 @click.option("--only", multiple=True, metavar="CODE,...", help="These linters alone, such as CLANGTIDY or MYPY.")
 @click.option("--skip", multiple=True, metavar="CODE,...", help="Leave these out.")
 @click.option("--install-hook", is_flag=True, help="Lint before each commit from now on.")
-@click.option("--profile", metavar="NAME", help="The tree whose flags clang-tidy takes.")
+@options.profile("The tree whose flags clang-tidy takes.")
 @options.together(options.checkout, options.offline, options.verbose, options.dry_run)
 def lint(files: tuple[Path, ...], checkout: Path, install_hook: bool, **given: Any) -> int:
     """Run the checkout's linters on the files that you changed."""
@@ -122,7 +122,7 @@ def docs(cpp: bool, with_tests: bool, serve: bool, port: int, checkout: Path, **
 @click.option("--only", "pattern", required=True, metavar="GLOB", help="The workflow files to keep.")
 @click.option("--commit", is_flag=True, help="Commit the deletion, marked as not to be merged.")
 @click.option("--yes", is_flag=True, help="Do not ask first.")
-@options.together(options.checkout, options.python, options.offline, options.dry_run)
+@options.together(options.checkout, options.python, options.offline, options.dry_run, options.as_json)
 def ci(pattern: str, commit: bool, yes: bool, checkout: Path, **given: Any) -> None:
     """Limit a pull request's CI to some workflows, by deleting the others."""
     from torchsmith.app.runner import run_tool
@@ -133,7 +133,10 @@ def ci(pattern: str, commit: bool, yes: bool, checkout: Path, **given: Any) -> N
 
     console, found = options.console_of(given), find_checkout(checkout)
     doomed = workflows_to_delete(found, pattern, commit=commit)
-    console.result("".join(f"delete {name}\n" for name in doomed))
+    if given["as_json"]:
+        console.json(deleted=doomed)
+    else:
+        console.result("".join(f"delete {name}\n" for name in doomed))
     if given["dry_run"] or not doomed:
         return
     if not yes and not (sys.stdin.isatty() and click.confirm(f"Delete these {len(doomed)} files?", err=True)):

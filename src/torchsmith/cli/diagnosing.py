@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 import msgspec
 
-from torchsmith.cli import options
+from torchsmith.cli import completion, options
 from torchsmith.cli.console import Console
 from torchsmith.system.errors import TorchsmithError, UsageError
 
@@ -18,7 +18,12 @@ if TYPE_CHECKING:
     from torchsmith.sdk.model import Sdk
     from torchsmith.system.target import Target
 
-_sdk = click.option("--sdk", metavar="PATH|SPEC", help="The SDK that is used, where the files do not say.")
+_sdk = click.option(
+    "--sdk",
+    metavar="PATH|SPEC",
+    shell_complete=completion.sdks,
+    help="The SDK that is used, where the files do not say.",
+)
 
 
 def _named_sdk(given: options.Given, console: Console) -> "Sdk | None":
@@ -46,7 +51,7 @@ def _text(findings: Sequence["Finding"], console: Console) -> str:
 
 
 @click.command(cls=options.WithCommand, epilog="Example: torchsmith explain -- cmake --build build")
-@click.argument("log", required=False, metavar="[LOG | -]")
+@click.argument("log", required=False, metavar="[LOG | -]", shell_complete=completion.files)
 @options.together(_sdk, options.target, options.offline, options.as_json, options.verbose)
 def explain(log: str | None, arguments: tuple[str, ...], as_json: bool, **given: Any) -> int:
     """Say why a build or a program failed, from its output."""
@@ -115,7 +120,7 @@ def check(files: tuple[Path, ...], tree: bool, as_json: bool, **given: Any) -> i
 @click.command(epilog="Example: torchsmith doctor --report")
 @click.argument("folder", type=options.PATH, default=".", metavar="[DIR]")
 @click.option("--report", is_flag=True, help="Print text for a bug report, with the home folder and secrets masked.")
-@click.option("--profile", metavar="NAME", help="In a PyTorch checkout: the source build to check for.")
+@options.profile("In a PyTorch checkout: the source build to check for.")
 @options.together(
     options.sdk, options.device, options.target, options.compiler, options.offline, options.as_json, options.verbose
 )

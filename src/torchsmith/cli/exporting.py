@@ -74,10 +74,11 @@ def _toolchain_file(chosen: "BuildOptions", output: Path | None, console: Consol
     from torchsmith.app.setup import set_up
     from torchsmith.export.cmake_package import cmake_package
     from torchsmith.export.quoting import cmake_list
+    from torchsmith.project.cmake_lists import sdk_named_by
     from torchsmith.system.files import digest, write_if_changed
     from torchsmith.toolchain.parts import parts_folder
 
-    setup = set_up(Path(), chosen, console)
+    setup = set_up(Path(), chosen, console, sdk_named_by(Path(), ()))
     files = cmake_package(setup.recipe)
     if output and (output.is_dir() or output.suffix != ".cmake"):
         folder = output

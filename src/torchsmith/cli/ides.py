@@ -20,13 +20,15 @@ def ide(name: str, folder: Path, as_json: bool, **given: Any) -> None:
     """Set up an IDE for a project or a PyTorch checkout."""
     from torchsmith.ide.plan import IdeRequest, plan_ide
     from torchsmith.system.files import absolute, write_if_changed
+    from torchsmith.system.home import sole_writer
 
     console = options.console_of(given)
     request = IdeRequest(name, given["program"], given["pattern"], given["clangd"], given["cmake_settings"])
     changes = plan_ide(absolute(folder), request, options.build_options(given), console)
     if not given["dry_run"]:
         for path, data in changes.items():
-            write_if_changed(path, data)
+            with sole_writer(path, console):
+                write_if_changed(path, data)
     if as_json:
         console.json(changed=list(changes))
     elif changes:

@@ -1,8 +1,11 @@
 """The `torchsmith` command."""
 
+import sys
+from itertools import takewhile
+
 import click
 
-from torchsmith.cli import building, bundling, cache, diagnosing, exporting, ides, inspecting, sdks, source
+from torchsmith.cli import building, bundling, cache, completion, diagnosing, exporting, ides, inspecting, sdks, source
 from torchsmith.cli.console import Console, run_to_exit
 from torchsmith.system.errors import WouldInstall
 
@@ -25,6 +28,7 @@ from torchsmith.system.errors import WouldInstall
         diagnosing.doctor,
         diagnosing.explain,
         diagnosing.check,
+        completion.completion,
     ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
     epilog="Start with: torchsmith run main.cpp",
@@ -47,7 +51,9 @@ def _dispatch() -> int | None:
     except click.Abort:
         raise KeyboardInterrupt from None
     except WouldInstall as plan:
-        sources = "".join(f"  try {source}\n" for source in plan.sources)
-        Console().result(f"install {plan.wanted}\n{sources}")
+        if "--json" in takewhile("--".__ne__, sys.argv):
+            Console().json(would_install=plan.wanted, sources=plan.sources)
+        else:
+            Console().result(f"install {plan.wanted}\n" + "".join(f"  try {source}\n" for source in plan.sources))
         return 0
     return status

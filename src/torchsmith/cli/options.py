@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
+from torchsmith.cli import completion
 from torchsmith.cli.console import Console
 
 if TYPE_CHECKING:
@@ -49,7 +50,12 @@ def together(*decorators: Callable[[F], F]) -> Callable[[F], F]:
 verbose = click.option("-v", "--verbose", is_flag=True, help="Say why each choice was made, and show each step.")
 as_json = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 dry_run = click.option("--dry-run", is_flag=True, help="Show what would be done, and do nothing.")
-target = click.option("--target", metavar="NAME", help="A platform such as linux-aarch64, or a board such as rpi4.")
+target = click.option(
+    "--target",
+    metavar="NAME",
+    shell_complete=completion.targets,
+    help="A platform such as linux-aarch64, or a board such as rpi4.",
+)
 glibc = click.option("--glibc", metavar="VERSION", help="The oldest glibc to start on, such as 2.28.")
 sysroot = click.option("--sysroot", type=PATH, metavar="DIR", help="A copy of the target's own lib and usr.")
 includes = click.option(
@@ -60,10 +66,20 @@ remote = together(click.option("--on", "remote", metavar="USER@HOST", help="Run 
 device = click.option("--device", metavar="NAME", help="cpu, cuda, one build such as cu130, or auto for this GPU.")
 offline = click.option("--offline", is_flag=True, envvar="TORCHSMITH_OFFLINE", help="Never use the network.")
 locked = click.option("--locked", is_flag=True, help="Take the SDK from torchsmith.lock, and refuse any drift.")
-sdk = click.option("--sdk", metavar="PATH|SPEC", help="A version such as 2.13.0, or a folder, archive or URL.")
+sdk = click.option(
+    "--sdk",
+    metavar="PATH|SPEC",
+    shell_complete=completion.sdks,
+    help="A version such as 2.13.0, or a folder, archive or URL.",
+)
 compiler = click.option("--compiler", metavar="PATH", help="Use this compiler, and not the bundled Clang.")
 extras = click.option(
-    "--with", "extras", multiple=True, metavar="NAME[=DIR]", help="Add cuda, cudnn, nccl or tensorrt."
+    "--with",
+    "extras",
+    multiple=True,
+    metavar="NAME[=DIR]",
+    shell_complete=completion.extras,
+    help="Add cuda, cudnn, nccl or tensorrt.",
 )
 defines = click.option(
     "-D", "defines", multiple=True, metavar="NAME[=VALUE]", help="A macro, or a project's CMake variable."
@@ -99,12 +115,16 @@ building = together(
 )
 
 
+def profile(meaning: str) -> Callable[[F], F]:
+    return click.option("--profile", metavar="NAME", shell_complete=completion.profiles, help=meaning)
+
+
 def interpreter(name: str | None) -> Path | None:
-    import shutil
 
     from torchsmith.system.files import absolute
+    from torchsmith.system.process import find_program
 
-    return absolute(shutil.which(name) or name) if name else None
+    return absolute(find_program(name) or name) if name else None
 
 
 def console_of(given: Given) -> Console:

@@ -64,6 +64,11 @@ class _Observer:
             self.see(arguments[0])
         elif event in ("os.listdir", "os.scandir"):
             self.listed.add(self.see(arguments[0] or "."))
+        elif event == "pathlib.Path.glob" and sys.version_info >= (3, 13):
+            import glob
+
+            # There pathlib keeps an lstat of its own, so the same search is made with the one that is observed.
+            glob.glob(str(arguments[1]), root_dir=arguments[0])  # noqa: PTH207
         elif event == "os.mkdir" and status_of(arguments[0]) is None:
             self.made.append(os.fsdecode(arguments[0]))
         elif event == "subprocess.Popen":

@@ -5,17 +5,17 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from torchsmith.cli import options
+from torchsmith.cli import completion, options
 from torchsmith.system.errors import UsageError
 from torchsmith.system.target import host_target
 
 if TYPE_CHECKING:
     from torchsmith.sdk.model import Sdk
 
-_spec = click.argument("sdk", required=False, metavar="[SPEC|PATH]")
+_spec = click.argument("sdk", required=False, metavar="[SPEC|PATH]", shell_complete=completion.sdks)
 
 
-@click.group()
+@click.group(epilog="Example: torchsmith sdk list")
 def sdk() -> None:
     """List, describe, install and remove copies of libtorch."""
 
@@ -102,9 +102,9 @@ def install(sha256: str | None, update: bool, as_json: bool, **given: Any) -> No
 
 
 @sdk.command(epilog="Example: torchsmith sdk remove 2.9.1+cpu --target linux-aarch64")
-@click.argument("spec")
-@options.together(options.target, options.device, options.dry_run)
-def remove(spec: str, **given: Any) -> None:
+@click.argument("spec", shell_complete=completion.sdks)
+@options.together(options.target, options.device, options.dry_run, options.as_json)
+def remove(spec: str, as_json: bool, **given: Any) -> None:
     """Remove an SDK from the store."""
     from torchsmith.app import sdks
     from torchsmith.sdk import store
@@ -114,6 +114,8 @@ def remove(spec: str, **given: Any) -> None:
     if not request.policy.dry_run:
         store.remove(folder)
     options.console_of(given).note(f"{'would remove' if request.policy.dry_run else 'removed'} {folder.name}")
+    if as_json:
+        options.console_of(given).json(removed=[folder])
 
 
 def _facts(sdk: "Sdk") -> dict[str, Any]:

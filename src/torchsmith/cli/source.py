@@ -29,7 +29,7 @@ class _WithLists(click.Command):
 
 _tree = options.together(
     options.checkout,
-    click.option("--profile", metavar="NAME", help="minimal, libtorch, python, cuda, debug, asan, embedded or yours."),
+    options.profile("minimal, libtorch, python, cuda, debug, asan, embedded or yours."),
     options.target,
     click.option("--release", is_flag=True, help="Optimise for speed, whatever the profile says."),
     click.option("-g", "debug_info", is_flag=True, help="Add debug information."),
@@ -80,13 +80,17 @@ def _request(given: options.Given) -> "Request":
     return Request(folder=given["output"], choices=choices, sanitizers=parse_sanitizers(given["sanitize"]), **same_name)
 
 
-def _show_dry_run(request: "Request", targets: tuple[str, ...], console: Console) -> None:
+def _show_dry_run(request: "Request", targets: tuple[str, ...], console: Console, *, as_json: bool = False) -> None:
     from torchsmith.source.dry_run import would_build
 
-    show_steps(would_build(request, targets, console), console)
+    plan = would_build(request, targets, console)
+    if as_json:
+        console.json(files=list(plan.files), commands=[command.shown for command in plan.commands])
+    else:
+        show_steps(plan, console)
 
 
-@click.group(commands=contributing.COMMANDS)
+@click.group(commands=contributing.COMMANDS, epilog="Example: torchsmith source build c10")
 def source() -> None:
     """Build, test and install PyTorch itself."""
 
@@ -97,7 +101,7 @@ def source() -> None:
 @click.option("-o", "output", type=PATH, metavar="DIR", help="Where a clone goes. Default: ./pytorch")
 @click.option("--full-history", is_flag=True, help="Clone every commit of a tag's past too.")
 @click.option("--nightly", is_flag=True, help="Take the nightly's binaries, to work on Python code with no build.")
-@options.together(options.python, options.offline, options.verbose, options.dry_run)
+@options.together(options.python, options.offline, options.verbose, options.dry_run, options.as_json)
 def setup(what: str | None, ref: str | None, output: Path | None, full_history: bool, **given: Any) -> None:
     """Clone or adopt a checkout, and make it ready to build."""
     from torchsmith.source.setup import Setup, origin_of
@@ -107,7 +111,10 @@ def setup(what: str | None, ref: str | None, output: Path | None, full_history: 
     flags = {name: given[name] for name in ("nightly", "offline", "dry_run")}
     work = Setup(console, options.interpreter(given["python"]), **flags)
     folder = work.run(origin)
-    console.result("".join(f"{command}\n" for command in work.skipped) if given["dry_run"] else f"{folder}\n")
+    if given["as_json"]:
+        console.json(checkout=folder, commands=[command.shown for command in work.skipped])
+    else:
+        console.result("".join(f"{command}\n" for command in work.skipped) if given["dry_run"] else f"{folder}\n")
 
 
 @source.command(cls=_WithLists, epilog="Example: torchsmith source build --profile libtorch --set USE_DISTRIBUTED=0")
@@ -121,7 +128,7 @@ def build(targets: tuple[str, ...], configure_only: bool, as_json: bool, **given
 
     console, request = options.console_of(given), _request(given)
     if request.dry_run:
-        return _show_dry_run(request, targets, console)
+        return _show_dry_run(request, targets, console, as_json=as_json)
     with explaining(console), configured(request, console) as builder:
         built = None if configure_only else builder.build(targets)
     tree = builder.tree
@@ -181,7 +188,7 @@ def install(archive: Path | None, as_json: bool, **given: Any) -> None:
 
     console, request = options.console_of(given), _request(given)
     if request.dry_run:
-        return _show_dry_run(request, (), console)
+        return _show_dry_run(request, (), console, as_json=as_json)
     with explaining(console):
         installed = install_libtorch(request, archive, console)
     return console.json(**msgspec.structs.asdict(installed)) if as_json else console.result(f"{installed.path}\n")

@@ -22,8 +22,7 @@ from torchsmith.sdk.model import Sdk
 from torchsmith.system.errors import DamagedFileError, TorchsmithError
 from torchsmith.system.files import absolute, read_if_present
 from torchsmith.system.process import split_words
-from torchsmith.system.target import host_target
-from torchsmith.toolchain.system import triple_of
+from torchsmith.system.target import host_target, triple_of
 
 _ABOUT_TORCH = (
     r"torch(?!smith)|(?<![a-z0-9])(lib)?c10(?![0-9])|\bat::|\baten\b|caffe2|tensorrt|nvinfer|nccl|fbgemm|nnpack"

@@ -15,7 +15,7 @@ from torchsmith.diagnose import projects
 from torchsmith.diagnose.advice import Advice
 from torchsmith.diagnose.files import model as models
 from torchsmith.diagnose.files.cmake_cache import CACHE_FILE, read_cache
-from torchsmith.diagnose.finding import Finding, counted, listed, root_cause_first
+from torchsmith.diagnose.finding import Finding, root_cause_first
 from torchsmith.diagnose.program import Program, SymbolTables
 from torchsmith.diagnose.registry import PROGRAM_RULES, apply
 from torchsmith.diagnose.rules import source_setup
@@ -27,6 +27,7 @@ from torchsmith.sdk.model import Sdk
 from torchsmith.system.errors import DamagedFileError, TorchsmithError
 from torchsmith.system.files import absolute
 from torchsmith.system.target import Target, host_target
+from torchsmith.system.text import counted, listed
 
 _SOURCE_SUFFIXES = (".h", ".hpp", ".cpp", ".cu", ".cuh", ".pyi", ".py")
 _BINARY_SUFFIXES = (".so", ".dll", ".exe", ".dylib", ".lib", ".a", ".o", ".obj", ".pyd")

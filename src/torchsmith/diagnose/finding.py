@@ -1,6 +1,6 @@
 """What `explain`, `check` and `doctor` report, and the kinds that it comes in."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Literal
 
 import msgspec
@@ -65,18 +65,3 @@ def root_cause_first(findings: Iterable[Finding]) -> list[Finding]:
         if not any(one.id in KINDS[cause.id].explains and cause.is_proven >= one.is_proven for cause in errors)
     ]
     return sorted(kept, key=lambda one: (("error", "warning", "note").index(one.severity), not one.is_proven))
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'' if count == 1 else 's'}"
-
-
-def listed(names: Iterable[object], most: int = 4) -> str:
-    texts: Sequence[str] = list(dict.fromkeys(map(str, names)))
-    if len(texts) > most:
-        texts = [*texts[: most - 1], f"{len(texts) - most + 1} more"]
-    return " and ".join(filter(None, [", ".join(texts[:-1]), *texts[-1:]]))
-
-
-def dotted(version: Iterable[int]) -> str:
-    return ".".join(map(str, version))

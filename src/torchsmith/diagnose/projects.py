@@ -12,7 +12,7 @@ from torchsmith.binary.model import Binary
 from torchsmith.diagnose.advice import Advice
 from torchsmith.diagnose.files.cmake_cache import read_compile_commands
 from torchsmith.diagnose.files.vcxproj import Configuration, read_configurations
-from torchsmith.diagnose.finding import Finding, Severity, listed
+from torchsmith.diagnose.finding import Finding, Severity
 from torchsmith.diagnose.log.calls import ToolCall, library_name
 from torchsmith.diagnose.log.undefined import Undefined
 from torchsmith.diagnose.rules.compiling import INCLUDE_PATH, missing_include_folders, standard_too_old
@@ -27,8 +27,11 @@ from torchsmith.diagnose.rules.symbols import (
     version_skew,
 )
 from torchsmith.diagnose.sdks import has_header, index_of, sdks_around, titled
+from torchsmith.recipe.msvc import runtime_of
+from torchsmith.sdk.anchors import USUAL_ANCHOR
 from torchsmith.sdk.model import Sdk
 from torchsmith.system.files import MAX_TEXT_BYTES, read_if_present, read_text
+from torchsmith.system.text import listed
 
 _RUNTIME_FLAGS = {
     "MultiThreadedDLL": "MD",
@@ -68,7 +71,7 @@ def check_object(binary: Binary, sdk: Sdk) -> Iterator[Finding]:
 
 
 def _runtime_mismatch(what: str, flag: str, sdk: Sdk, advice: Advice) -> Iterator[Finding]:
-    wanted = "MDd" if sdk.debug else "MD"
+    wanted = runtime_of(sdk)
     if flag != wanted:
         summary = f"{what} is built with /{flag}, and libtorch needs /{wanted}"
         yield WIN_DEBUG_RELEASE.found(
@@ -178,7 +181,7 @@ def _check_configuration(one: Configuration, named: Sdk | None) -> Iterator[Find
         yield MISSING_LINK_LIB.found(
             f"It does not link {listed(f'{name}.lib' for name in lacking)}", evidence, fix, proven=True
         )
-    anchors = sdk.anchors if sdk else ("?warp_size@cuda@at@@YAHXZ",) if "torch_cuda" in libraries else ()
+    anchors = sdk.anchors if sdk else (USUAL_ANCHOR,) if "torch_cuda" in libraries else ()
     if (
         is_linked
         and any(anchor not in options for anchor in anchors)

@@ -1,13 +1,13 @@
 """A Recipe as the package that `find_package(Torch)` loads. It searches the machine for nothing."""
 
-import re
 from pathlib import Path
 
 from torchsmith.export.quoting import cmake_list, cmake_text, refuse, shell_words
 from torchsmith.recipe import gnu, msvc
-from torchsmith.recipe.flags import NVCC_OPTIONS
+from torchsmith.recipe.flags import nvcc_options
 from torchsmith.recipe.model import Recipe
 from torchsmith.sdk.describe import loaded_file
+from torchsmith.system.text import dotted, numbers_in
 
 _HEADER = "# Written by torchsmith for libtorch {label}. Changes to this file are lost.\n"
 
@@ -59,7 +59,7 @@ set_property(GLOBAL PROPERTY DEBUG_CONFIGURATIONS {debug_configurations})
 def cmake_package(recipe: Recipe) -> dict[str, str]:
     """The package's files by name."""
     header = _HEADER.format(label=recipe.sdk.label)
-    release = ".".join(re.findall(r"\d+", recipe.sdk.version)[:3])
+    release = dotted(numbers_in(recipe.sdk.version)[:3])
     has_cuda = "cuda" in recipe.sdk.devices
     parts = [header, _variables(recipe), _ENABLE_CUDA if has_cuda else "", "if(TARGET torch)\n  return()\nendif()\n"]
     parts.insert(2, runtime_settings(recipe))
@@ -134,7 +134,7 @@ def _targets(recipe: Recipe) -> list[str]:
 def _settings_target(recipe: Recipe) -> str:
     options = [f"$<$<COMPILE_LANGUAGE:CXX>:{option}>" for option in recipe.compile_options]
     if "cuda" in recipe.sdk.devices:
-        options += [f"$<$<COMPILE_LANGUAGE:CUDA>:{option}>" for option in NVCC_OPTIONS]
+        options += [f"$<$<COMPILE_LANGUAGE:CUDA>:{option}>" for option in nvcc_options(recipe)]
     # CMake itself gives torch's folder an rpath, and takes that out again when it installs.
     other_dirs = [folder for folder in recipe.runtime_dirs if folder != recipe.sdk.library_dir]
     if recipe.target.system == "windows":

@@ -6,6 +6,7 @@ import subprocess
 from torchsmith.export.quoting import refuse, shell_words
 from torchsmith.recipe.flags import compile_flags, link_flags
 from torchsmith.recipe.model import Recipe
+from torchsmith.recipe.msvc import runtime_of
 from torchsmith.system.process import response_file_text
 
 
@@ -70,12 +71,16 @@ def qmake(recipe: Recipe) -> str:
     # qmake puts its own -std last, so the standard must go through CONFIG. It quotes LIBS for the shell, but no flags.
     standard = {14: "c++14", 17: "c++1z", 20: "c++2a"}.get(recipe.cxx_standard, "c++2b")
     flags = values(compile_flags(recipe)[1:])
+    # It takes a word that begins with a slash for a file.
+    libs = [re.sub("^/INCLUDE:", "-INCLUDE:", word) for word in link_flags(recipe)]
+    # Its own choice of the C runtime comes last too.
+    runtime = f"QMAKE_CXXFLAGS_{{}} ~= s/^-MDd?$/-{runtime_of(recipe.sdk)}/\n" * (recipe.target.system == "windows")
     return (
         f"# libtorch {recipe.sdk.label}, written by torchsmith\n"
         f"CONFIG += {standard}\n"
         f"TORCH_CXXFLAGS = {flags}\n"
         "for(flag, TORCH_CXXFLAGS): QMAKE_CXXFLAGS += $$shell_quote($$flag)\n"
-        f"LIBS += {values(link_flags(recipe))}\n"
+        f"LIBS += {values(libs)}\n{''.join(map(runtime.format, ['DEBUG', 'RELEASE']))}"
     )
 
 

@@ -28,6 +28,7 @@ _SHEET = """\
       <ExceptionHandling Condition="'%(ClCompile.ExceptionHandling)' != 'Async'">Sync</ExceptionHandling>
       <AdditionalOptions>{options} %(AdditionalOptions)</AdditionalOptions>
       <RuntimeLibrary>{runtime}</RuntimeLibrary>
+      <ExternalWarningLevel>TurnOffAllWarnings</ExternalWarningLevel>
     </ClCompile>
     <Link>
       <AdditionalDependencies>{libraries};%(AdditionalDependencies)</AdditionalDependencies>
@@ -75,11 +76,6 @@ def property_sheet(recipe: Recipe) -> str:
             "Pass --target windows-x86_64.",
         )
     older = ["", "Default", *(f"stdcpp{standard}" for standard in (14, 17) if standard < recipe.cxx_standard)]
-    libraries: list[str | Path] = [
-        *recipe.kept_libraries,
-        *recipe.libraries,
-        *(f"{name}.lib" for name in recipe.system_libraries),
-    ]
     return _SHEET.format(
         label=recipe.sdk.label,
         include_dirs=_list(recipe.include_dirs),
@@ -89,7 +85,7 @@ def property_sheet(recipe: Recipe) -> str:
         standard_is_older=" Or ".join(f"'%(ClCompile.LanguageStandard)' == '{name}'" for name in older),
         options=_text(" ".join(option for option in recipe.compile_options if option != "/EHsc")),
         runtime=msvc.runtime_name(recipe),
-        libraries=_list(libraries),
+        libraries=_list(msvc.libraries(recipe)),
         anchors="".join(f"{_text(anchor)};" for anchor in recipe.sdk.anchors),
         dlls="".join(f'    <TorchsmithDll Include="{_text(dll)}" />\n' for dll in dlls_for_any_program(recipe)),
         platform="ARM64" if recipe.target.arch == "aarch64" else "x64",

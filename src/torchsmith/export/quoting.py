@@ -41,6 +41,10 @@ def cmake_list(values: Iterable[str | Path]) -> str:
     return cmake_text(cmake_value(values))
 
 
+def cmake_spelling(value: str | bool | int) -> str:
+    return ("ON" if value else "OFF") if isinstance(value, bool) else str(value)
+
+
 def ninja_value(text: str) -> str:
     return refuse(text, "", "Ninja").replace("$", "$$")
 

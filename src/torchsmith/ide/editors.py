@@ -5,10 +5,13 @@ import sys
 from pathlib import Path, PureWindowsPath
 from xml.sax.saxutils import quoteattr
 
+import msgspec
+
 from torchsmith.app.inspecting.debugger import NATVIS, PRINTERS
 from torchsmith.ide.jsonc import Default, Json
 from torchsmith.ide.presets import BUILD_FOLDER, DEBUG_PRESET
 from torchsmith.ide.workspace import GENERATED, Workspace
+from torchsmith.recipe import gnu
 from torchsmith.recipe.model import Recipe
 from torchsmith.system.files import read_if_present
 from torchsmith.system.process import join_words
@@ -105,8 +108,9 @@ def vscode_for_sources(recipe: Recipe, compiler: Compiler, choices: list[str], *
     launch = _launch("torchsmith: this file", program, task["label"], recipe.target, Default([]))
     files = _vscode_files(settings, [task], [launch], [], clangd=clangd)
     if clangd:
-        flags = [f"-std=c++{recipe.cxx_standard}", *(f"-D{define}" for define in recipe.defines)]
-        settings["clangd.fallbackFlags"] = [*flags, *(f"-isystem{folder}" for folder in recipe.include_dirs)]
+        # clangd takes GCC's words on any platform, and so none of cl's options.
+        plain = msgspec.structs.replace(recipe, compile_options=()) if compiler.speaks_msvc else recipe
+        settings["clangd.fallbackFlags"] = gnu.compile_flags(plain)
         return files
     intellisense = {
         "name": "torchsmith",

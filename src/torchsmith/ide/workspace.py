@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import shutil
 import sys
 from pathlib import Path
 
@@ -12,13 +11,13 @@ import msgspec
 from torchsmith.app import jobs
 from torchsmith.app.cmake.file_api import choose_program
 from torchsmith.app.cmake.project import cmake_inputs, with_cuda_if_used
-from torchsmith.app.cmake.source_tree import sdk_named_by
 from torchsmith.app.setup import BuildOptions, set_up
 from torchsmith.export.quoting import cmake_value
+from torchsmith.project.cmake_lists import sdk_named_by
 from torchsmith.source.checkout import is_pytorch_checkout as is_pytorch_checkout
 from torchsmith.system.errors import TorchsmithError
 from torchsmith.system.files import absolute
-from torchsmith.system.process import capture
+from torchsmith.system.process import capture, find_program
 from torchsmith.system.report import Reporter
 from torchsmith.system.target import Target, host_target
 from torchsmith.toolchain.bundled import build_tool
@@ -137,6 +136,6 @@ def _users_python(checkout: Path) -> Path:
     inside = (Path(prefix, name) for prefix in prefixes for name in ("bin/python", "Scripts/python.exe", "python.exe"))
     # Windows has a python.exe on PATH that only opens its Store.
     on_path = (
-        Path(found) for name in ("python3", "python") if (found := shutil.which(name)) and "WindowsApps" not in found
+        Path(found) for name in ("python3", "python") if (found := find_program(name)) and "WindowsApps" not in found
     )
     return absolute(next(filter(Path.is_file, inside), None) or next(on_path, None) or sys.executable)

@@ -6,8 +6,8 @@ from typing import Annotated
 import msgspec
 
 from torchsmith.project.settings import read_toml
-from torchsmith.system.files import digest, write_if_changed
-from torchsmith.system.home import cache_folder, locked
+from torchsmith.system.files import write_if_changed
+from torchsmith.system.home import sole_writer
 from torchsmith.system.report import Reporter
 
 LOCK_FILE = "torchsmith.lock"
@@ -49,7 +49,7 @@ def record(folder: Path, entry: LockedSdk, reporter: Reporter) -> None:
     """Sets one target's entry and keeps the others."""
     import tomlkit
 
-    with locked(cache_folder("locks") / digest(folder), f"another torchsmith that writes {LOCK_FILE}", reporter):
+    with sole_writer(folder / LOCK_FILE, reporter):
         others = [other for other in read_lock(folder).sdk if other.target != entry.target]
         lock = Lock(LOCK_FORMAT, tuple(sorted([*others, entry], key=lambda one: one.target)))
         text = tomlkit.dumps(msgspec.json.decode(msgspec.json.encode(lock)))

@@ -21,13 +21,21 @@ class Profile(msgspec.Struct, frozen=True, rename="kebab", omit_defaults=True):
     where_known: Values = {}
     """Options that only some versions have."""
     defines: Values = {}
+    """Any CMake variables, unchecked."""
     optimise: Literal["none", "speed", "size"] | None = None
+    """What the compiler optimises for."""
     debug_info: bool | None = None
+    """As -g."""
     sanitize: tuple[Literal["address", "undefined"], ...] = ()
+    """As --sanitize."""
     python: bool | None = None
+    """Whether the Python package is built, and installed as editable."""
     pch: bool | None = None
+    """As --pch."""
     compiler: _Text | None = None
+    """As --compiler."""
     targets: tuple[_Text, ...] = ()
+    """What is built when the command names nothing."""
 
 
 @cache

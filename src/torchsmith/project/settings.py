@@ -21,23 +21,32 @@ _Text = Annotated[str, msgspec.Meta(min_length=1)]
 
 class TargetSettings(msgspec.Struct, frozen=True, rename="kebab"):
     sdk: _Text | None = None
+    """Any form that --sdk takes."""
     device: _Text | None = None
+    """As --device."""
     compiler: _Text | None = None
+    """As --compiler."""
 
 
 class CMakeSettings(msgspec.Struct, frozen=True, rename="kebab"):
     stock_package: bool = False
+    """As --stock-package."""
     defines: dict[str, str | bool | int] = {}
+    """CMake variables, as -D."""
 
 
 class Settings(TargetSettings, frozen=True, rename="kebab"):
     format: int = SETTINGS_FORMAT
+    """The version of this file's format."""
     accelerate: bool = True
+    """False is as --no-accelerate."""
     extras: tuple[str, ...] = msgspec.field(default=(), name="with")
+    """NVIDIA's libraries, as --with."""
     cmake: CMakeSettings = CMakeSettings()
     targets: dict[str, TargetSettings] = {}
     boards: dict[str, Board] = {}
     profile: _Text | None = None
+    """In a PyTorch checkout, as --profile."""
     profiles: dict[str, Profile] = {}
 
     def for_target(self, name: str) -> TargetSettings:

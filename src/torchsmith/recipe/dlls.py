@@ -6,6 +6,7 @@ from pathlib import Path
 
 from torchsmith.binary.closure import closure_of
 from torchsmith.binary.loader.by_name import opened_by
+from torchsmith.binary.loader.system import VC_RUNTIME
 from torchsmith.recipe.model import Recipe
 from torchsmith.sdk.describe import loaded_file
 
@@ -16,7 +17,8 @@ def dlls_for(programs: Sequence[Path], folders: Sequence[Path]) -> list[Path]:
     while later := [path for opener in files for path in opened_by(opener, folders) if path not in files]:
         files = closure_of(dict.fromkeys([*files, *later]), folders).files
     first_of_name = {path.name.lower(): path for path in reversed(files) if path not in programs}
-    return sorted(first_of_name.values())
+    # A conda environment's copy may be older than the compiler, and would hide the system's.
+    return sorted(path for name, path in first_of_name.items() if not VC_RUNTIME.fullmatch(name))
 
 
 def dlls_for_any_program(recipe: Recipe) -> list[Path]:

@@ -16,8 +16,14 @@ def link_flags(recipe: Recipe) -> list[str]:
     return msvc.link_flags(recipe) if recipe.target.system == "windows" else gnu.link_flags(recipe)
 
 
+def nvcc_options(recipe: Recipe) -> list[str]:
+    """CUDA 13's headers refuse cl's traditional preprocessor."""
+    is_new_on_windows = recipe.target.system == "windows" and (recipe.sdk.cuda_major or 0) >= 13
+    return [*NVCC_OPTIONS, *["-Xcompiler=/Zc:preprocessor"] * is_new_on_windows]
+
+
 def nvcc_flags(recipe: Recipe, cuda: CudaToolchain) -> list[str]:
-    flags = [f"-std=c++{recipe.cxx_standard}", "-ccbin", cuda.host.argv[0], *NVCC_OPTIONS]
+    flags = [f"-std=c++{recipe.cxx_standard}", "-ccbin", cuda.host.argv[0], *nvcc_options(recipe)]
     for architecture in cuda.architectures:
         number, _, only_real = architecture.partition("-")
         flags += [f"-gencode=arch=compute_{number},code=sm_{number}"]

@@ -28,10 +28,14 @@ def link_flags(recipe: Recipe) -> list[str]:
     kept = [f"-l{name}" if "," in str(path) else str(path) for name, path in recipe.sdk.libraries.items()]
     kept += [f"-l:{path.name}" if "," in str(path) else str(path) for path in recipe.supplied_libraries]
     if recipe.target.system == "linux":
-        # One word, because Meson, qmake and pkg-config all reorder or merge the words that they are given.
-        kept = [",".join([KEEP_LINKED[0], *kept, KEEP_LINKED[1].removeprefix("-Wl,")])]
+        kept = [kept_linked(kept)]
     others = [*map(str, recipe.other_libraries), *(f"-l{name}" for name in recipe.system_libraries)]
     return [*flags, *kept, *others, *rpath_flags(recipe.runtime_dirs), *platform_link_flags(recipe)]
+
+
+def kept_linked(libraries: Iterable[str]) -> str:
+    """One word, because Meson, qmake and pkg-config all reorder or merge the words that they are given."""
+    return ",".join([KEEP_LINKED[0], *libraries, KEEP_LINKED[1].removeprefix("-Wl,")])
 
 
 def platform_link_flags(recipe: Recipe) -> list[str]:

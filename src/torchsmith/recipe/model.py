@@ -108,6 +108,11 @@ def _check_agreement(sdk: Sdk, compiler: Compiler) -> None:
             f"libtorch {sdk.label} is built on libstdc++, but {compiler.argv[0]} uses {compiler.standard_library}",
             "Leave out -stdlib=libc++, or name another compiler with --compiler.",
         )
+    if sdk.target.system == "macos" and compiler.standard_library == "libstdc++":
+        raise TorchsmithError(
+            f"libtorch for macOS is built on libc++, but {compiler.argv[0]} uses libstdc++",
+            "Use Apple's Clang: leave out --compiler, and unset CXX.",
+        )
     if sdk.cxx_standard >= 20 and compiler.major < _OLDEST_FOR_CXX20[compiler.family]:
         raise TorchsmithError(
             f"libtorch {sdk.label} needs C++20, which {compiler.label} lacks",

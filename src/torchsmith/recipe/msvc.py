@@ -3,11 +3,16 @@
 import re
 
 from torchsmith.recipe.model import Recipe
+from torchsmith.sdk.model import Sdk
+
+
+def runtime_of(sdk: Sdk | None) -> str:
+    """The SDK decides, not the build type: the two runtimes lay out std::string and std::vector differently."""
+    return "MDd" if sdk and sdk.debug else "MD"
 
 
 def runtime_flag(recipe: Recipe) -> str:
-    """The SDK decides, not the build type: the two runtimes lay out std::string and std::vector differently."""
-    return "/MDd" if recipe.sdk.debug else "/MD"
+    return f"/{runtime_of(recipe.sdk)}"
 
 
 def runtime_name(recipe: Recipe) -> str:
@@ -25,10 +30,13 @@ def compile_flags(recipe: Recipe) -> list[str]:
     return [*flags, *(f"/D{define}" for define in recipe.defines), "/external:W0", *includes]
 
 
+def libraries(recipe: Recipe) -> list[str]:
+    return [*map(str, (*recipe.kept_libraries, *recipe.libraries)), *(f"{n}.lib" for n in recipe.system_libraries)]
+
+
 def link_flags(recipe: Recipe) -> list[str]:
     """For link itself. On cl's command line they go after /link."""
-    libraries = [*map(str, (*recipe.kept_libraries, *recipe.libraries)), *(f"{n}.lib" for n in recipe.system_libraries)]
-    return [*libraries, *(f"/INCLUDE:{anchor}" for anchor in recipe.sdk.anchors)]
+    return [*libraries(recipe), *(f"/INCLUDE:{anchor}" for anchor in recipe.sdk.anchors)]
 
 
 def spelled_for_cl(flag: str) -> str:

@@ -7,8 +7,9 @@ from pathlib import Path
 from torchsmith.binary.coff import archive_symbols
 
 _BACKENDS = ("torch_cuda", "torch_cuda_cpp", "torch_cuda_cu", "torch_hip", "torch_xpu")
+USUAL_ANCHOR = "?warp_size@cuda@at@@YAHXZ"
 _USUAL = (
-    "?warp_size@cuda@at@@YAHXZ",
+    USUAL_ANCHOR,
     "?_torch_cuda_cu_linker_symbol_op_cuda@native@at@@YA?AVTensor@2@AEBV32@@Z",
     "?searchsorted_cuda@native@at@@YA?AVTensor@2@AEBV32@0_N1@Z",
 )

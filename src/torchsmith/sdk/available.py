@@ -8,10 +8,10 @@ from torchsmith.sdk.model import cuda_version_of
 from torchsmith.sdk.pip import PYTHON_VERSIONS, list_versions
 from torchsmith.sdk.sources import pytorch_index, untagged_device
 from torchsmith.sdk.spec import SdkSpec, accepts_device, version_key
-from torchsmith.system.download import without_secrets
 from torchsmith.system.errors import NotOfferedError, UnreachableError
 from torchsmith.system.report import Reporter
 from torchsmith.system.target import Target
+from torchsmith.system.text import without_secrets
 
 NO_NETWORK_STEP = (
     "Check the network, set TORCHSMITH_MIRROR to a mirror, or bring a wheel or libtorch zip and pass --sdk FILE."
@@ -33,7 +33,7 @@ def list_offers(target: Target, reporter: Reporter, *, nightly: bool = False) ->
     """Newest first. It is an error only if no index answers."""
     indexes = {"pip": None, "pytorch": pytorch_index(nightly=nightly)}
     offers: dict[str, Offer] = {}
-    silent: set[str] = set()
+    silent: dict[str, str] = {}
     with reporter.step("Asking the indexes for their builds"), ThreadPoolExecutor() as pool:
         answers = [
             (source, pool.submit(list_versions, target, python, url))
@@ -43,17 +43,17 @@ def list_offers(target: Target, reporter: Reporter, *, nightly: bool = False) ->
         for source, answer in answers:
             try:
                 listed = answer.result()
-            except UnreachableError:
-                silent.add(source)
+            except UnreachableError as error:
+                silent[source] = f"{without_secrets(indexes[source] or 'the index that pip is set to')}: {error.cause}"
                 continue
             for version, _, tag in (text.partition("+") for text in listed):
                 offer = Offer(version, tag or untagged_device(version, target), source)
                 if (".dev" in version) == nightly:
                     offers.setdefault(offer.label, offer)
     if silent and not offers:
-        raise UnreachableError("the package indexes gave no answer", NO_NETWORK_STEP)
-    for source in sorted(silent):
-        reporter.note(f"no answer from {without_secrets(indexes[source] or 'the index that pip is set to')}")
+        raise UnreachableError("\n  ".join(["the package indexes gave no answer:", *silent.values()]), NO_NETWORK_STEP)
+    for problem in silent.values():
+        reporter.note(problem)
     return sorted(offers.values(), key=_preference, reverse=True)
 
 

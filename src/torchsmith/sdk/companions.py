@@ -8,6 +8,7 @@ from torchsmith.binary.loader.system import DEBUG_RUNTIME, is_usually_there
 from torchsmith.sdk.describe import loaded_file
 from torchsmith.sdk.model import Sdk, cuda_version_of
 from torchsmith.system.files import read_text
+from torchsmith.system.target import host_target
 
 # Library name: (its wheel's name, whether that still ends in -cuNN from CUDA 13 on)
 _NVIDIA_WHEELS = {
@@ -48,7 +49,9 @@ def is_from_nvidia(library: str) -> bool:
 
 def nvidia_requirements(sdk: Sdk, missing: list[str]) -> list[str]:
     """The releases that a wheel pins, or else those that go with the SDK's CUDA version."""
-    return _pinned_by_wheel(sdk) or sorted({_requirement(name, sdk) for name in missing if is_from_nvidia(name)})
+    pinned, by_name = _pinned_by_wheel(sdk), sorted({_requirement(one, sdk) for one in missing if is_from_nvidia(one)})
+    # pip tests the markers inside cuda-toolkit against this machine, and so would leave libraries out.
+    return pinned if pinned and host_target().system == "linux" else [*pinned, *by_name]
 
 
 def _short_name(library: str) -> str:

@@ -1,12 +1,11 @@
 """The NVIDIA GPUs of this machine, and the CUDA builds of libtorch that they can run."""
 
 import re
-import shutil
 from functools import cache
 
 import msgspec
 
-from torchsmith.system.process import capture
+from torchsmith.system.process import capture, find_program
 
 # These must be known before a download, so they cannot be read from the SDK. Each row holds from its CUDA version on.
 _OLDEST_DRIVER = {(0, 0): 440, (11, 0): 450, (12, 0): 525, (13, 0): 580}
@@ -26,7 +25,7 @@ class Gpu(msgspec.Struct, frozen=True):
 
 @cache
 def find_gpus() -> tuple[Gpu, ...]:
-    tool = shutil.which("nvidia-smi")
+    tool = find_program("nvidia-smi")
     if tool is None:
         return ()
     listing = capture([tool, "--query-gpu=compute_cap,driver_version", "--format=csv,noheader"]).text

@@ -2,7 +2,7 @@
 
 import re
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from urllib.parse import unquote
@@ -21,7 +21,7 @@ from torchsmith.sdk.spec import CHANNELS, SdkSpec
 from torchsmith.sdk.store import Archive, Expected, Receipt, StoredSdk
 from torchsmith.sdk.unpack import is_nvidia_file, is_sdk_file, join_deep_licences
 from torchsmith.system.archive import unpack
-from torchsmith.system.download import download, without_secrets
+from torchsmith.system.download import download
 from torchsmith.system.errors import (
     DamagedFileError,
     NotAnSdkError,
@@ -30,11 +30,11 @@ from torchsmith.system.errors import (
     UnreachableError,
     WouldInstall,
 )
-from torchsmith.system.files import digest, sha256_of
+from torchsmith.system.files import digest, remove_tree, sha256_of, write_if_changed
 from torchsmith.system.home import home, locked
 from torchsmith.system.report import Reporter
 from torchsmith.system.target import Target
-from torchsmith.system.windows import unlimited
+from torchsmith.system.text import without_secrets
 
 
 class Installer(msgspec.Struct, frozen=True):
@@ -63,12 +63,14 @@ class Installer(msgspec.Struct, frozen=True):
             store.point_channel(spec, stored)
         return stored
 
-    def install_url(self, url: str) -> StoredSdk:
+    def install_url(self, url: str, got_meanwhile: Callable[[], StoredSdk | None], last_hash: Path) -> StoredSdk:
         self._require_network(without_secrets(url))
         if self.dry_run:
             raise WouldInstall(without_secrets(url), [])
-        with self._workspace(digest(url)) as workspace:
-            return self._install_download(self._fetch_url(url), workspace, None)
+        with self._workspace(digest(without_secrets(url))) as workspace:
+            stored = got_meanwhile() or self._install_download(self._fetch_url(url), workspace, None)
+            write_if_changed(last_hash, stored.receipt.archive.sha256)
+        return stored
 
     def install_file(self, archive: Path) -> StoredSdk:
         if self.dry_run:
@@ -95,12 +97,13 @@ class Installer(msgspec.Struct, frozen=True):
         """A folder on the store's file system, for one process at a time. What a killed one left is dropped."""
         folder = store.store_folder() / ".work" / key
         with locked(folder, "another torchsmith that installs this SDK", self.reporter):
-            shutil.rmtree(unlimited(folder), ignore_errors=True)
+            remove_tree(folder)
+            store.remove_leftovers()
             folder.mkdir()
             try:
                 yield folder
             finally:
-                shutil.rmtree(unlimited(folder), ignore_errors=True)
+                remove_tree(folder)
 
     def _install_first(self, sources: list[Source], spec: SdkSpec, target: Target, workspace: Path) -> StoredSdk:
         failures: dict[Source, TorchsmithError] = {}

@@ -2,7 +2,6 @@
 
 import os
 import re
-import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -12,7 +11,9 @@ from torchsmith.sdk.layout import active_package_folders
 from torchsmith.sdk.model import Sdk
 from torchsmith.system.errors import TorchsmithError, UsageError, suggest
 from torchsmith.system.files import absolute, read_if_present, typed_path
+from torchsmith.system.process import find_program
 from torchsmith.system.target import Target
+from torchsmith.system.text import numbers_in
 
 
 class _Product(msgspec.Struct, frozen=True):
@@ -150,18 +151,14 @@ def _roots(name: str, target: Target, sdk: Sdk | None) -> Iterator[Path]:
         yield from (path for pattern in product.pip_folders for path in sorted(packages.glob(pattern)))
     if sdk and sdk.layout == "conda":
         yield sdk.root
-    if nvcc := shutil.which("nvcc"):
+    if nvcc := find_program("nvcc"):
         yield Path(nvcc).resolve().parent.parent
     if target.system == "windows":
         base, patterns = Path(os.environ.get("PROGRAMFILES", "C:/Program Files")), product.windows_roots
     else:
         base, patterns = Path("/"), (*product.linux_roots, "usr/local", "usr")
     for pattern in patterns:
-        yield from sorted(base.glob(pattern), key=lambda path: _numbers_in(path.name), reverse=True)
-
-
-def _numbers_in(text: str) -> list[int]:
-    return [int(number) for number in re.findall(r"\d+", text)]
+        yield from sorted(base.glob(pattern), key=lambda path: numbers_in(path.name), reverse=True)
 
 
 def _read(name: str, root: Path, target: Target, sdk: Sdk | None) -> NvidiaLibrary | None:

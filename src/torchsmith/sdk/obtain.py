@@ -1,6 +1,7 @@
 """Turns what the user wrote for an SDK (a SPEC, a path or a URL) into one on this machine."""
 
 import re
+from functools import partial
 from pathlib import Path
 
 import msgspec
@@ -11,12 +12,12 @@ from torchsmith.sdk.layout import require_layout
 from torchsmith.sdk.model import Sdk
 from torchsmith.sdk.spec import SdkSpec, parse_spec
 from torchsmith.sdk.store import Expected, StoredSdk
-from torchsmith.system.download import without_secrets
 from torchsmith.system.errors import UsageError
-from torchsmith.system.files import digest, read_if_present, sha256_of, stamp, typed_path, write_if_changed
+from torchsmith.system.files import digest, read_if_present, sha256_of, stamp, typed_path
 from torchsmith.system.home import cache_folder, remembered
 from torchsmith.system.report import Reporter
 from torchsmith.system.target import Target
+from torchsmith.system.text import without_secrets
 
 
 class Url(msgspec.Struct, frozen=True):
@@ -47,6 +48,8 @@ def parse_reference(text: str, device: str | None = None, base: Path = Path()) -
     if re.match(r"https?://", text, re.IGNORECASE):
         address, _, sha256 = text.partition("#sha256=")
         return Url(address, check_sha256(sha256) if sha256 else None)
+    if re.match(r"\w{2,}://", text):
+        raise UsageError(f"{without_secrets(text)} is no http or https address", "Download it, and name the file.")
     return parse_spec(text, device) or typed_path(text, base)
 
 
@@ -84,9 +87,8 @@ def obtain_stored(
         return installer.install_spec(reference, target)
     if isinstance(reference, Path):
         return installer.install_file(reference)
-    stored = installer.install_url(reference.address)
-    write_if_changed(_last_hash_file(reference), stored.receipt.archive.sha256)
-    return stored
+    got_meanwhile = partial(_in_store, reference, target, policy, expected)
+    return installer.install_url(reference.address, got_meanwhile, _last_hash_file(reference))
 
 
 def _in_store(reference: Reference, target: Target, policy: Policy, expected: Expected) -> StoredSdk | None:

@@ -1,24 +1,28 @@
 """Gets wheels through pip, which knows the user's mirrors, proxies, certificates and credentials."""
 
+import errno
 import json
+import os
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
-from torchsmith.system.download import without_secrets
 from torchsmith.system.errors import DamagedFileError, NotOfferedError, TorchsmithError, UnreachableError
 from torchsmith.system.process import Command, capture, started
 from torchsmith.system.report import Reporter
 from torchsmith.system.target import Target
+from torchsmith.system.text import without_secrets
 
 # C++ gets the same files from the wheel for any Python, but no one Python has wheels of every release.
 PYTHON_VERSIONS = ("3.11", "3.14", "3.8")
 
-_PIP = (sys.executable, "-P", "-m", "pip", "--disable-pip-version-check", "--no-input", "--no-color", "--retries=1")
+PIP = (sys.executable, "-P", "-m", "pip", "--disable-pip-version-check", "--no-input", "--no-color")
 # These would stop pip, or change its output, in a way that the user meant for installs only.
 _ENVIRONMENT = {"PIP_REQUIRE_VIRTUALENV": "0", "PIP_QUIET": "0", "PIP_VERBOSE": "0", "PYTHONUTF8": "1"}
 _NO_ANSWER = re.compile(r"Retrying \(Retry|Could not fetch URL|connection broken|failed to connect|timed out", re.I)
+_REFUSAL = re.compile(r"Could not fetch URL \S+: .*?\b(401|407|429|5\d\d) (?:Client Error|Server Error|error resp)")
 
 
 def platform_tags(target: Target) -> list[str]:
@@ -31,18 +35,30 @@ def platform_tags(target: Target) -> list[str]:
     return [f"{generation}_{target.arch}" for generation in (*generations, "manylinux2014", "linux")]
 
 
-def _options(platforms: Sequence[str], python_version: str, index_url: str | None) -> list[str]:
+@contextmanager
+def _asking(
+    words: Sequence[str], platforms: Sequence[str], python_version: str, index_url: str | None
+) -> Iterator[tuple[Command, Path]]:
+    """With its log, the only place where pip tells a refusal of the index from an absent wheel."""
+    import tempfile
+
     options = ["--only-binary=:all:", f"--python-version={python_version}", *(f"--platform={p}" for p in platforms)]
-    return [*options, f"--index-url={index_url}"] if index_url else options
+    # In the environment, since any user can read a password on a command line.
+    environment = _ENVIRONMENT | ({"PIP_INDEX_URL": index_url} if index_url else {})
+    with tempfile.TemporaryDirectory(prefix="torchsmith-") as folder:
+        log = Path(folder, "pip.log")
+        yield Command((*PIP, "--retries=1", f"--log={log}", *words, *options), environment), log
 
 
 def list_versions(target: Target, python_version: str, index_url: str | None) -> list[str]:
-    options = _options(platform_tags(target), python_version, index_url)
-    outcome = capture([*_PIP, "index", "versions", "torch", "--json", "--pre", *options], _ENVIRONMENT)
-    if outcome.status == 0:
-        return list(json.loads(outcome.text)["versions"])
-    if isinstance(failure := _failure("torch", outcome.messages), NotOfferedError):
-        return []
+    words = ("index", "versions", "torch", "--json", "--pre")
+    with _asking(words, platform_tags(target), python_version, index_url) as (command, log):
+        outcome = capture(command.argv, command.environment)
+        if outcome.status == 0:
+            # A warning about another index can come first.
+            return list(json.loads(outcome.text.splitlines()[-1])["versions"])
+        if isinstance(failure := _failure("torch", outcome.text + outcome.messages, log), NotOfferedError):
+            return []
     raise failure
 
 
@@ -57,26 +73,27 @@ def download_wheels(
     with_dependencies: bool = False,
 ) -> list[Path]:
     """`folder` must be empty. pip resumes a dropped download by itself."""
-    argv = (
-        *(*_PIP, "download", "--progress-bar=raw", f"--dest={folder}"),
-        *(() if with_dependencies else ("--no-deps",)),
-        *_options(platforms, python_version, index_url),
-        *requirements,
-    )
+    words = ("download", "--progress-bar=raw", f"--dest={folder}", *["--no-deps"] * (not with_dependencies))
     wanted = requirements[0] if len(requirements) == 1 else "NVIDIA's libraries"
     output: list[str] = []
-    with reporter.step(f"Downloading {wanted}") as advance, started(Command(argv, _ENVIRONMENT)) as pip:
-        for line in (raw.decode(errors="replace") for raw in pip.stdout or ()):
-            if progress := re.match(r"Progress (\d+) of (\d+)", line):
-                advance(int(progress[1]), int(progress[2]) or None)
-            else:
-                output.append(line)
-    if pip.returncode:
-        raise _failure(wanted, "".join(output))
+    with _asking([*words, *requirements], platforms, python_version, index_url) as (command, log):
+        with reporter.step(f"Downloading {wanted}") as advance, started(command) as pip:
+            for line in (raw.decode(errors="replace") for raw in pip.stdout or ()):
+                if progress := re.match(r"Progress (\d+) of (\d+)", line):
+                    advance(int(progress[1]), int(progress[2]) or None)
+                else:
+                    output.append(line)
+        if pip.returncode:
+            raise _failure(wanted, "".join(output), log)
     return sorted(folder.glob("*.whl"))
 
 
-def _failure(wanted: str, output: str) -> TorchsmithError:
+def _failure(wanted: str, output: str, log: Path) -> TorchsmithError:
+    if os.strerror(errno.ENOSPC) in output:
+        return TorchsmithError(
+            f"pip could not get {wanted}: {os.strerror(errno.ENOSPC)}",
+            "Free some space. It needs room in torchsmith's home, and in the folder that TMPDIR names.",
+        )
     if "DO NOT MATCH THE HASHES" in output or re.search(r"Wheel .* is invalid", output):
         return DamagedFileError(
             f"the wheel that pip got for {wanted} is damaged, or has another hash than its index gives",
@@ -84,6 +101,10 @@ def _failure(wanted: str, output: str) -> TorchsmithError:
         )
     if _NO_ANSWER.search(output):
         return UnreachableError("no answer from the index", "Check the network and pip's proxy settings.")
+    if ruled_out := re.search(r"does not provide upload-time metadata|--pre cannot be used with .*", output):
+        return UnreachableError(f"pip's settings rule the index out ({ruled_out[0]})", "`pip config list` shows them.")
+    if refusal := _REFUSAL.search(log.read_text(encoding="utf-8", errors="replace") if log.is_file() else ""):
+        return UnreachableError(f"the index answered {refusal[1]}", "Check its credentials, or try again later.")
     # pip words it the second way when the user has a constraint on torch.
     if "No matching distribution" in output or "no matching distributions available" in output:
         return NotOfferedError("not there")

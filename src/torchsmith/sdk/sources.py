@@ -6,8 +6,8 @@ from urllib.parse import quote
 import msgspec
 
 from torchsmith.sdk.spec import SdkSpec, version_key
-from torchsmith.system.download import without_secrets
 from torchsmith.system.target import Target
+from torchsmith.system.text import without_secrets
 
 PYTORCH_SERVER = "https://download.pytorch.org"
 

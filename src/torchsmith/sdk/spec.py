@@ -7,6 +7,7 @@ import msgspec
 from torchsmith.sdk.gpu import find_gpus, runs_on
 from torchsmith.sdk.model import Sdk, cuda_version_of
 from torchsmith.system.errors import UsageError
+from torchsmith.system.text import numbers_in
 
 DEFAULT_RELEASE = "2.13.0"
 CHANNELS = ("latest", "nightly")
@@ -76,5 +77,5 @@ def parse_spec(text: str, device: str | None = None) -> SdkSpec | None:
 
 def version_key(version: str) -> tuple[int, ...]:
     """Orders releases, with each nightly and release candidate before its release."""
-    numbers = [int(number) for number in re.findall(r"\d+", version)]
+    numbers = numbers_in(version)
     return (*numbers[:3], len(numbers) <= 3, *numbers[3:])

@@ -1,6 +1,6 @@
 """The SDKs that torchsmith has installed. Each is a folder that appears whole, with a receipt, and never changes."""
 
-import shutil
+from contextlib import suppress
 from pathlib import Path
 
 import msgspec
@@ -10,10 +10,9 @@ from torchsmith.sdk.layout import find_layout
 from torchsmith.sdk.model import Sdk, cuda_version_of
 from torchsmith.sdk.spec import CHANNELS, SdkSpec, version_key
 from torchsmith.system.errors import DamagedFileError, NotAnSdkError
-from torchsmith.system.files import draft_of, read_if_present, write_if_changed
-from torchsmith.system.home import home, load_record, save_record
+from torchsmith.system.files import draft_of, is_draft, read_if_present, remove_tree, write_if_changed
+from torchsmith.system.home import home, load_record, save_record, try_lock
 from torchsmith.system.target import Target
-from torchsmith.system.windows import unlimited
 
 STORE_FORMAT = 1
 _RECEIPT = "receipt.json"
@@ -108,4 +107,14 @@ def add(draft: Path, sdk: Sdk, receipt: Receipt) -> StoredSdk:
 
 def remove(folder: Path) -> None:
     # Renamed first, so that a kill leaves no half of an SDK under its name.
-    shutil.rmtree(unlimited(folder.rename(draft_of(folder))))
+    remove_tree(folder.rename(draft_of(folder)))
+
+
+def remove_leftovers() -> None:
+    """What killed installs and removals left, which can be gigabytes."""
+    for removed in filter(is_draft, store_folder().glob(".*")):
+        remove_tree(removed)
+    for workspace in store_folder().glob(".work/[!.]*"):
+        with suppress(OSError), try_lock(workspace, blocking=False) as is_abandoned:
+            if is_abandoned:
+                remove_tree(workspace)

@@ -16,7 +16,7 @@ from torchsmith.source.ninja import choose_jobs, run_ninja
 from torchsmith.source.plan import Plan, make_plan
 from torchsmith.source.python_env import python_for_code_generation
 from torchsmith.source.sharing import Sharing, Tally, choose_sharing, shared, tally
-from torchsmith.source.tree import Fallback, Record, Request, find_tree
+from torchsmith.source.tree import Fallback, Record, Request, Tree, find_tree
 from torchsmith.system.errors import TorchsmithError, UsageError, suggest
 from torchsmith.system.files import digest, read_if_present, stamp, write_if_changed
 from torchsmith.system.home import load_record, locked, save_record
@@ -36,6 +36,15 @@ class Built(msgspec.Struct, frozen=True):
     tally: Tally
 
 
+FRESH = Drift("--fresh was given", is_fresh=True)
+
+
+def usual_targets(tree: Tree, record: Record | None) -> tuple[str, ...]:
+    """The profile's, or else all that an install needs."""
+    installed = record.installed_targets if record else ("torch",)
+    return tree.profile.targets or (("install",) if tree.profile.python else installed)
+
+
 class Builder:
     """A configured tree, which no other torchsmith is building in."""
 
@@ -43,7 +52,7 @@ class Builder:
         self.plan, self.tree, self.sharing, self.reporter = plan, plan.tree, sharing, reporter
         self.jobs = choose_jobs(request.jobs, reporter, with_cuda=plan.is_on("USE_CUDA"))
         record = None if request.fresh else load_record(self.tree.record_file, Record)
-        self.drift = Drift("--fresh was given", is_fresh=True) if request.fresh else find_drift(plan, record)
+        self.drift = FRESH if request.fresh else find_drift(plan, record)
         self._prepare(request)
         if self.drift or record is None:
             record = self._configure(self.drift or Drift("", is_fresh=True))
@@ -86,14 +95,14 @@ class Builder:
         return record
 
     def targets_for(self, names: Sequence[str]) -> tuple[str, ...]:
-        """Without names: the profile's, or else all that an install needs. A path is left to Ninja."""
+        """A path is left to Ninja."""
         known = {*self.record.targets, "all", "install", "clean"}
         for name in (chosen := tuple(names) or self.tree.profile.targets):
             if name.startswith("-") or (name not in known and "/" not in name):
                 advice = suggest(name, known)
                 advice = advice if len(advice) < 200 else "The main ones are c10, torch_cpu and torch."
                 raise UsageError(f"this tree has no target {name}", advice)
-        return chosen or (("install",) if self.tree.profile.python else self.record.installed_targets)
+        return chosen or usual_targets(self.tree, self.record)
 
     def build(self, names: Sequence[str] = ()) -> Built:
         targets, start = self.targets_for(names), time.monotonic()

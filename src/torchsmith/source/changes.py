@@ -2,7 +2,6 @@
 
 import os
 import re
-import shutil
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -10,6 +9,7 @@ from torchsmith.source.checkout import Checkout
 from torchsmith.source.submodules import ask_git
 from torchsmith.system.errors import UsageError
 from torchsmith.system.files import absolute
+from torchsmith.system.process import find_program
 
 _LONGEST_OWN_HISTORY = 500
 # Distributions strip the .gitignore that lists these.
@@ -18,7 +18,7 @@ _MADE_BY_A_BUILD = re.compile(r"__pycache__/|_cache/|/generated/|/version\.(h|py
 
 def first_known(checkout: Checkout, names: Iterable[str]) -> str | None:
     """The first of those commits that git has."""
-    if not (checkout.is_git and shutil.which("git")):
+    if not (checkout.is_git and find_program("git")):
         return None
     return next((name for name in names if ask_git(checkout.root, "rev-parse", "--verify", f"{name}^{{commit}}")), None)
 

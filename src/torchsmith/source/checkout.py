@@ -12,6 +12,7 @@ from torchsmith.source.cmake_code import Call, calls_in
 from torchsmith.system.errors import TorchsmithError
 from torchsmith.system.files import absolute, digest, read_if_present, stamp
 from torchsmith.system.home import remembered
+from torchsmith.system.text import numbers_in
 
 OWN_FOLDER = "build-torchsmith"
 Entry = Literal["setup.py", "pip", "scikit-build-core"]
@@ -161,4 +162,4 @@ def _floors_in(calls: list[Call]) -> Iterator[tuple[str, tuple[int, ...]]]:
 
 
 def version_numbers(text: str) -> tuple[int, ...]:
-    return tuple(map(int, re.findall(r"\d+", text)[:3]))
+    return numbers_in(text)[:3]

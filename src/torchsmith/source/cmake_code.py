@@ -52,7 +52,3 @@ def is_on(value: str) -> bool:
 
 def is_boolean(value: str) -> bool:
     return bool(_TRUE.fullmatch(value)) or not is_on(value)
-
-
-def cmake_spelling(value: str | bool | int) -> str:
-    return ("ON" if value else "OFF") if isinstance(value, bool) else str(value)

@@ -2,7 +2,6 @@
 
 import os
 import re
-import shutil
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
@@ -19,7 +18,7 @@ from torchsmith.source.tree import UNCHECKED_MANIFEST, Record
 from torchsmith.system.errors import BuildFailedError, TorchsmithError
 from torchsmith.system.files import digest, read_if_present, write_if_changed
 from torchsmith.system.home import save_record
-from torchsmith.system.process import Command, capture, started
+from torchsmith.system.process import Command, capture, find_program, started
 from torchsmith.system.report import Reporter
 from torchsmith.toolchain.bundled import build_tool
 
@@ -111,7 +110,7 @@ def _run_cmake(command: Command, folder: Path, log: Path, label: str, reporter: 
 
 
 def find_flatc() -> str:
-    if (flatc := shutil.which("flatc")) is None:
+    if (flatc := find_program("flatc")) is None:
         raise TorchsmithError(
             "this tree takes FlatBuffers from the system, and PATH has no flatc",
             "On Debian and Ubuntu, run `apt-get install flatbuffers-compiler`.",

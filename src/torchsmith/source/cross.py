@@ -7,15 +7,16 @@ from pathlib import Path
 
 import msgspec
 
+from torchsmith.app.cmake.inputs import cross_variables
 from torchsmith.export.quoting import cmake_value
 from torchsmith.system.errors import TorchsmithError
 from torchsmith.system.files import digest, file_contains
 from torchsmith.system.home import remembered
 from torchsmith.system.process import capture, join_words
-from torchsmith.system.target import Target, host_target
+from torchsmith.system.target import Target, host_target, triple_of
 from torchsmith.toolchain.choice import Toolchain
 from torchsmith.toolchain.cross import library_folders
-from torchsmith.toolchain.system import TargetSystem, emulator_for, triple_of
+from torchsmith.toolchain.system import TargetSystem, emulator_for
 
 # The programs that PyTorch 1.x and its vendored benchmark library would run, with what they give on any Linux.
 _RUN_RESULTS = {
@@ -77,8 +78,7 @@ class Cross(msgspec.Struct, frozen=True):
 
     def toolchain_variables(self) -> dict[str, str]:
         variables = {
-            "CMAKE_SYSTEM_NAME": "Linux",
-            "CMAKE_SYSTEM_PROCESSOR": "armv7l" if self.target.arch == "armv7" else self.target.arch,
+            **cross_variables(self.target),
             "CMAKE_LIBRARY_ARCHITECTURE": triple_of(self.target),
             "CMAKE_FIND_ROOT_PATH": cmake_value(self.own_prefixes),
             "CMAKE_SYSTEM_LIBRARY_PATH": cmake_value(self.library_dirs),

@@ -1,6 +1,5 @@
 """`source docs`: the checkout's own Makefiles, with the Python that has its torch."""
 
-import shutil
 import sys
 from pathlib import Path
 
@@ -12,7 +11,7 @@ from torchsmith.source.nightly import nightly_python
 from torchsmith.source.python_env import private_python
 from torchsmith.system.errors import BuildFailedError, TorchsmithError
 from torchsmith.system.files import read_if_present
-from torchsmith.system.process import Command, call
+from torchsmith.system.process import Command, call, find_program
 from torchsmith.system.report import Reporter
 
 _HOW_TO_GET = {"make": "apt-get install make", "katex": "npm install -g katex", "doxygen": "apt-get install doxygen"}
@@ -58,7 +57,7 @@ class Docs(msgspec.Struct, frozen=True):
         commands, settings = self.commands(with_tests=with_tests), read_if_present(self.folder / "source" / "conf.py")
         tools = ["make", *(name for name in ("katex", "doxygen") if name in settings.lower())]
         for tool in tools:
-            if not shutil.which(tool, path=commands[0].environment["PATH"]):
+            if not find_program(tool, path=commands[0].environment["PATH"]):
                 raise TorchsmithError(f"these docs need {tool}, which is not on PATH", f"Run `{_HOW_TO_GET[tool]}`.")
         lists = filter(Path.is_file, (folder / "requirements.txt" for folder in (self.folder, self.folder.parent)))
         if not self.named_python and (listed := next(lists, None)):

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from torchsmith.app.runner import BuildPlan
-from torchsmith.source.build import planned
+from torchsmith.source.build import FRESH, planned, usual_targets
 from torchsmith.source.configure import configure_command, files_of
 from torchsmith.source.drift import find_drift
 from torchsmith.source.ninja import build_command, choose_jobs
@@ -17,11 +17,11 @@ def would_build(request: Request, targets: Sequence[str], reporter: Reporter) ->
     tree = plan.tree
     record = None if request.fresh else load_record(tree.record_file, Record)
     jobs = choose_jobs(request.jobs, reporter, with_cuda=plan.is_on("USE_CUDA")) + sum(sharing.workers.values())
-    targets = targets or tree.profile.targets or (record.installed_targets if record else ["torch"])
+    targets = targets or usual_targets(tree, record)
     ninja = build_command(tree.folder, record.ninja_arguments(targets) if record else targets, jobs, {})
     for tool in plan.host_tools:
         reporter.note(f"would build {tool.name} for this machine, from {tool.source}")
-    if drift := find_drift(plan, record):
+    if drift := FRESH if request.fresh else find_drift(plan, record):
         reporter.note(f"would configure, since {drift.reason}")
         return BuildPlan(tree.folder, files_of(plan), (configure_command(plan, drift), ninja))
     return BuildPlan(tree.folder, {}, (ninja,))

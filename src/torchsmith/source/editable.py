@@ -41,7 +41,7 @@ def install_command(plan: Plan, jobs: int, environment: Mapping[str, str]) -> Co
     }[checkout.entry]
     # Another release of Ninja would start the log of the tree anew, and so build it all again.
     path = [str(build_tool("ninja").parent), str(build_tool("cmake").parent), os.environ.get("PATH", "")]
-    added = {"PATH": os.pathsep.join(path), "MAX_JOBS": str(jobs)}
+    added = {"PATH": os.pathsep.join(path), "MAX_JOBS": str(jobs), "PIP_USER": "0"}
     # Skips its check of the submodules. The tree is configured, so nothing else reads this.
     added |= {"USE_SYSTEM_LIBS": "1"} if plan.supply.from_system and checkout.entry != "scikit-build-core" else {}
     return Command(argv, {**plan.asked, **environment, **added}, checkout.root)
@@ -50,12 +50,13 @@ def install_command(plan: Plan, jobs: int, environment: Mapping[str, str]) -> Co
 @contextmanager
 def _as_build_folder(plan: Plan) -> Iterator[None]:
     link = plan.tree.checkout.root / "build"
-    if _needs_a_link(plan):
+    is_ours = _needs_a_link(plan)
+    if is_ours:
         link.symlink_to(plan.tree.folder, target_is_directory=True)
     try:
         yield
     finally:
-        if link.is_symlink():
+        if is_ours:
             link.unlink()
 
 

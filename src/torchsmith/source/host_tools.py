@@ -1,7 +1,6 @@
 """Generators that a cross build runs here. The tree would compile them for the target, and then fail to start them."""
 
 import re
-import shutil
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -12,6 +11,7 @@ from torchsmith.source.cmake_code import is_on
 from torchsmith.source.tools import version_text
 from torchsmith.system.errors import TorchsmithError
 from torchsmith.system.files import read_if_present
+from torchsmith.system.process import find_program
 
 
 class HostTool(msgspec.Struct, frozen=True):
@@ -50,7 +50,7 @@ def host_tools_for(checkout: Checkout, options: Mapping[str, str]) -> list[HostT
 
 def system_protoc(target_header: Path) -> dict[str, str]:
     """For the target system's own protobuf, whose headers take code from their own release of protoc alone."""
-    protoc = shutil.which("protoc")
+    protoc = find_program("protoc")
     header = read_if_present(target_header.with_name("stubs") / "common.h")
     wanted = re.search(r"#define GOOGLE_PROTOBUF_VERSION (\d)(\d{3})(\d{3})", header)
     release = f"{int(wanted[2])}" if wanted else r"\d+"

@@ -21,9 +21,9 @@ from torchsmith.source.build import configured
 from torchsmith.source.plan import Plan
 from torchsmith.source.tree import Request
 from torchsmith.system.errors import BuildFailedError, TorchsmithError, UsageError
-from torchsmith.system.files import absolute, draft_of, sha256_of, sha256_of_bytes
+from torchsmith.system.files import absolute, draft_of, remove_tree, sha256_of, sha256_of_bytes
 from torchsmith.system.home import locked
-from torchsmith.system.process import Command, capture, join_words
+from torchsmith.system.process import Command, capture, find_program, join_words
 from torchsmith.system.report import Reporter
 from torchsmith.toolchain.bundled import build_tool
 
@@ -65,7 +65,7 @@ def _refuse_unfit(plan: Plan, archive: Path | None) -> None:
 def _stage(plan: Plan, reporter: Reporter) -> Path:
     """Into the configured prefix, since some of the tree's rules would not follow another."""
     prefix = plan.tree.install_prefix
-    shutil.rmtree(prefix, ignore_errors=True)
+    remove_tree(prefix)
     command = Command((str(build_tool("cmake")), "--install", str(plan.tree.folder)), {"DESTDIR": ""})
     run_tool(command, "Installing", BuildFailedError("CMake could not install the tree"), reporter)
     if not (prefix / "include").is_dir():
@@ -110,7 +110,7 @@ def _add_papers(plan: Plan, staged: Path) -> None:
 
         device = "cu" + "".join(find_toolkit().version.split(".")[:2])
     (staged / "build-version").write_text(f"{checkout.version}+{device}\n")
-    if checkout.is_git and shutil.which("git"):
+    if checkout.is_git and find_program("git"):
         (staged / "build-hash").write_text(capture(["git", "-C", checkout.root, "rev-parse", "HEAD"]).text)
     (licences := staged / "share" / "licenses" / "pytorch").mkdir(parents=True, exist_ok=True)
     for path in filter(Path.is_file, (checkout.root / name for name in ("LICENSE", "NOTICE"))):
@@ -144,11 +144,11 @@ def _move_into_store(plan: Plan, staged: Path, reporter: Reporter) -> Path:
     draft = store.store_folder() / ".work" / identity.sha256
     with locked(draft, "another torchsmith", reporter):
         if (stored := store.find_by_hash(identity.sha256)) is None:
-            shutil.rmtree(draft, ignore_errors=True)
+            remove_tree(draft)
             draft.mkdir()
             shutil.move(staged, draft / "libtorch")
             receipt = store.Receipt(store.STORE_FORMAT, identity, (), from_source=True)
             stored = store.add(draft, read_sdk(require_layout(draft)), receipt)
-    shutil.rmtree(staged, ignore_errors=True)
+    remove_tree(staged)
     reporter.note(f"installed libtorch {stored.sdk.label} for {stored.sdk.target}")
     return stored.sdk.root

@@ -10,9 +10,9 @@ import msgspec
 
 from torchsmith.app.runner import FAILED_LINE, KEPT_OUTPUT_BYTES, STATUS_LINE, ninja_command
 from torchsmith.system.errors import BuildFailedError, UsageError
-from torchsmith.system.memory import BYTES_FOR_A_JOB, OUT_OF_MEMORY_SIGNS, free_memory, processor_quota
+from torchsmith.system.memory import BYTES_FOR_A_JOB, OUT_OF_MEMORY_SIGNS, free_memory, usable_cores
 from torchsmith.system.pace import Pace, spoken_duration
-from torchsmith.system.process import Command, started, usable_cores
+from torchsmith.system.process import Command, started
 from torchsmith.system.report import Reporter
 from torchsmith.system.windows import utf8_console
 
@@ -35,7 +35,7 @@ def choose_jobs(named: int | None, reporter: Reporter, *, with_cuda: bool) -> in
         if not re.fullmatch(r"[1-9][0-9]{0,3}", text):
             raise UsageError(f"MAX_JOBS is {text}, which is no number of jobs", "Mend or unset it.")
         return int(text)
-    cores, free = min(usable_cores(), processor_quota() or usable_cores()), free_memory()
+    cores, free = usable_cores(), free_memory()
     jobs = max(1, min(cores, free // (BYTES_FOR_A_JOB * (2 if with_cuda else 1))))
     reporter.detail(f"jobs: {jobs}, for {cores} cores and {free / 2**30:.1f} GB of free memory")
     return jobs

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING
 import msgspec
 
 from torchsmith.app.sanitizers import runtime_to_preload, sanitizer_environment, sanitizer_flags
-from torchsmith.export.quoting import cmake_value, refuse
+from torchsmith.export.quoting import cmake_spelling, cmake_value, refuse
 from torchsmith.project.profiles import Profile, Values
 from torchsmith.project.settings import SETTINGS_FILE
 from torchsmith.source.checkout import Checkout
-from torchsmith.source.cmake_code import cmake_spelling, is_on
+from torchsmith.source.cmake_code import is_on
 from torchsmith.source.dependencies import Supply, refuse_missing, supply_for, unfilled_submodules
 from torchsmith.source.host_tools import HostTool, host_tools_for, system_protoc
 from torchsmith.source.options import VECTOR_KERNELS, checked, from_environment, known_options

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from torchsmith.diagnose.doctor.checks import DISK_FULL, SETTING_BROKEN, TOOL_MISSING, Results, problem
-from torchsmith.diagnose.finding import Kind, dotted, listed
+from torchsmith.diagnose.finding import Kind
 from torchsmith.diagnose.rules.source_builds import SRC_OOM, SRC_WIN_LONG_PATHS
 from torchsmith.diagnose.rules.source_setup import SRC_PYTHON_DEPS, SRC_SYSTEM_LIBRARY, submodules_absent
 from torchsmith.source.cmake_code import is_on
@@ -21,6 +21,7 @@ from torchsmith.source.tree import Request, find_tree
 from torchsmith.system.errors import TorchsmithError
 from torchsmith.system.memory import BYTES_FOR_A_JOB, free_memory
 from torchsmith.system.target import host_target
+from torchsmith.system.text import dotted, listed
 from torchsmith.toolchain.choice import Toolchain
 
 _GIGABYTES_FOR_A_TREE = 3

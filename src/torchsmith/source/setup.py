@@ -2,7 +2,6 @@
 
 import os
 import re
-import shutil
 from pathlib import Path
 
 import msgspec
@@ -12,12 +11,12 @@ from torchsmith.source.checkout import Checkout, find_checkout, is_pytorch_check
 from torchsmith.source.nightly import nightly_command, nightly_python
 from torchsmith.source.python_env import private_python, python_for_code_generation
 from torchsmith.source.submodules import Submodules, ask_git
-from torchsmith.system.download import without_secrets
 from torchsmith.system.errors import BuildFailedError, TorchsmithError, UsageError
-from torchsmith.system.files import absolute, draft_of
+from torchsmith.system.files import absolute, draft_of, remove_tree
 from torchsmith.system.home import locked
-from torchsmith.system.process import Command, capture, join_words
+from torchsmith.system.process import Command, capture, find_program, join_words
 from torchsmith.system.report import Reporter
+from torchsmith.system.text import without_secrets
 
 UPSTREAM = "https://github.com/pytorch/pytorch.git"
 
@@ -140,7 +139,7 @@ class Setup:
             draft.rename(origin.folder)
         finally:
             if not self.dry_run:
-                shutil.rmtree(draft, ignore_errors=True)
+                remove_tree(draft)
 
     def _git(self, folder: Path, *arguments: str) -> None:
         environment = {"GIT_ALLOW_PROTOCOL": "none"} if self.offline else {}
@@ -156,5 +155,5 @@ class Setup:
 
 
 def _require_git() -> None:
-    if not shutil.which("git"):
+    if not find_program("git"):
         raise TorchsmithError("git is not on PATH", "Install it, or unpack a release's tarball and adopt that.")

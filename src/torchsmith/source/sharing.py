@@ -3,7 +3,6 @@
 import os
 import re
 import shlex
-import shutil
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -17,7 +16,7 @@ from torchsmith.source.tools import version_text
 from torchsmith.source.tree import Request, Tree
 from torchsmith.system.errors import TorchsmithError, UsageError
 from torchsmith.system.files import digest, read_if_present, write_if_changed
-from torchsmith.system.process import capture
+from torchsmith.system.process import capture, find_program
 from torchsmith.system.report import Reporter
 from torchsmith.toolchain.choice import Toolchain
 
@@ -46,7 +45,7 @@ def cache_tool() -> str:
     """CMake's own variable chooses between the two."""
     named = os.environ.get("CMAKE_CXX_COMPILER_LAUNCHER", "")
     names = [named] if Path(named).stem in ("ccache", "sccache") else ["ccache", "sccache"]
-    return next(filter(None, map(shutil.which, names)), "")
+    return next(filter(None, map(find_program, names)), "")
 
 
 def launcher_for(tree: Tree) -> list[Path]:
@@ -57,7 +56,7 @@ def choose_sharing(request: Request) -> Sharing:
     sharing = Sharing(cache_tool(), request.cache or "", _workers(request.workers))
     if sharing.url:
         _check_url(sharing)
-    if sharing.workers and not shutil.which("distcc"):
+    if sharing.workers and not find_program("distcc"):
         raise TorchsmithError("--workers needs distcc, which is not on PATH", "Run `apt-get install distcc`.")
     if sharing.workers and sharing.tool_name == "sccache":
         raise UsageError("sccache cannot pass compiles on to distcc", "Use ccache, or leave out --workers.")
@@ -67,6 +66,9 @@ def choose_sharing(request: Request) -> Sharing:
 def _workers(texts: Sequence[str]) -> dict[str, int]:
     workers = {}
     for text in " ".join(texts).replace(",", " ").split():
+        # distcc would take that port for the command to run there.
+        if re.search(r"@.*:\d+(/|$)", text):
+            raise UsageError(f"the worker {text} has both a user and a port", "Give SSH's port in ~/.ssh/config.")
         if not (found := _WORKER.fullmatch(text)):
             raise UsageError(
                 f"{text} is no worker", "Write HOST, HOST:PORT or, for SSH, USER@HOST. /8 adds a job count."

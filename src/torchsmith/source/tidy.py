@@ -2,7 +2,6 @@
 
 import json
 import re
-import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -10,7 +9,7 @@ from torchsmith.source.build import configured
 from torchsmith.source.submodules import ask_git
 from torchsmith.source.tree import Request, find_tree
 from torchsmith.system.errors import TorchsmithError
-from torchsmith.system.process import Command, call
+from torchsmith.system.process import Command, call, find_program
 from torchsmith.system.report import Reporter
 from torchsmith.toolchain.newest import newest_on_path
 
@@ -19,7 +18,11 @@ _GENERATORS = ("ATEN_CPU_FILES_GEN_TARGET", "generate-torch-sources")
 
 def run_clang_tidy(request: Request, names: Sequence[str], base: str, reporter: Reporter, *, fix: bool) -> bool:
     root = find_tree(request).checkout.root
-    tool = shutil.which(root / ".lintbin" / "clang-tidy") or shutil.which("clang-tidy") or newest_on_path("clang-tidy")
+    tool = (
+        find_program(str(root / ".lintbin" / "clang-tidy"))
+        or find_program("clang-tidy")
+        or newest_on_path("clang-tidy")
+    )
     if tool is None:
         raise TorchsmithError("PATH has no clang-tidy", "Run `apt-get install clang-tidy`, or pass --skip CLANGTIDY.")
     with configured(request, reporter) as builder:

@@ -1,18 +1,16 @@
 """The compilers and the linker for a source build."""
 
 import os
-import shlex
-import shutil
 from collections.abc import Mapping
 from pathlib import Path
 
 from torchsmith.export.quoting import cmake_value
 from torchsmith.source.checkout import Checkout, version_numbers
 from torchsmith.system.errors import TorchsmithError
-from torchsmith.system.files import digest, stamp, write_if_changed
+from torchsmith.system.files import digest, stamp
 from torchsmith.system.home import remembered
-from torchsmith.system.process import capture
-from torchsmith.toolchain.bundled import build_tool, bundled_lld
+from torchsmith.system.process import capture, find_program
+from torchsmith.toolchain.bundled import build_tool, bundled_lld, write_script
 from torchsmith.toolchain.choice import Toolchain, resolved_command, words_of
 from torchsmith.toolchain.compiler import Compiler, c_twin
 from torchsmith.toolchain.parts import parts_folder
@@ -45,7 +43,7 @@ def fastest_linker(compiler: Compiler) -> tuple[str, list[str]]:
     """Its name, and the flags that select it. Each is tried, since a cross GCC may not be able to start it."""
     if compiler.target.system != "linux" or "-fuse-ld" in os.environ.get("LDFLAGS", ""):
         return "", []
-    installed = {name: path for name in ("mold", "lld") if (path := shutil.which(f"ld.{name}"))}
+    installed = {name: path for name in ("mold", "lld") if (path := find_program(f"ld.{name}"))}
     key = digest(compiler.fingerprint, installed, stamp(installed.values()), bundled_lld())
     return remembered("linkers", key, tuple[str, list[str]], lambda: _first_that_links(compiler, installed))
 
@@ -56,7 +54,7 @@ def _first_that_links(compiler: Compiler, installed: Mapping[str, str]) -> tuple
     candidates = [(name, [f"-fuse-ld={name}"]) for name in installed]
     if lld := bundled_lld():
         folder = parts_folder() / "scripts" / digest(lld)
-        write_if_changed(folder / "ld.lld", f'#!/bin/sh\nexec {shlex.join(lld)} "$@"\n', executable=True)
+        write_script(folder / "ld.lld", lld)
         candidates.append(("lld", [f"-B{folder}", "-fuse-ld=lld"]))
     with tempfile.TemporaryDirectory(prefix="torchsmith-") as scratch:
         for name, flags in candidates:

@@ -1,5 +1,6 @@
 """Unpacks zip files, which wheels are too, without letting them write outside one folder."""
 
+import errno
 import shutil
 import stat
 import zipfile
@@ -13,6 +14,9 @@ from torchsmith.system.windows import unlimited
 
 MAX_ENTRIES = 200_000
 MAX_UNPACKED_BYTES = 40 << 30
+MAX_DEPTH = 64
+ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError, OverflowError, OSError)
+_FAULTS_OF_THE_DISK = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EACCES, errno.EPERM, errno.EIO)
 _MAX_LINK_BYTES = 4096
 
 
@@ -30,7 +34,11 @@ def unpack(archive: Path, destination: Path, wanted: Callable[[PurePosixPath], b
             # A later link can change where an earlier one leads.
             for entry in filter(_is_link, entries):
                 _check_inside(destination / _path_of(entry), destination, entry, archive)
-    except (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, RuntimeError) as error:
+    except (FileExistsError, NotADirectoryError, IsADirectoryError):
+        raise _refused(archive, "has two entries in one place") from None
+    except ZIP_ERRORS as error:
+        if isinstance(error, OSError) and error.errno in _FAULTS_OF_THE_DISK:
+            raise
         raise DamagedFileError(
             f"{archive.name} is truncated, damaged or not a zip file ({error})", "Download it again."
         ) from None
@@ -61,7 +69,10 @@ def _checked_entries(
         path = _path_of(entry)
         if path.is_absolute() or ".." in path.parts or ":" in entry.filename:
             raise _refused(archive, f"has an entry outside its own folder: {entry.filename}")
-    return [entry for entry in entries if not entry.filename.endswith(("/", "\\")) and wanted(_path_of(entry))]
+        if len(path.parts) > MAX_DEPTH:
+            raise _refused(archive, f"has folders nested more than {MAX_DEPTH} deep")
+    files = (entry for entry in entries if _path_of(entry).parts and not entry.filename.endswith(("/", "\\")))
+    return [entry for entry in files if wanted(_path_of(entry))]
 
 
 def _check_inside(path: Path, destination: Path, entry: zipfile.ZipInfo, archive: Path) -> None:

@@ -2,7 +2,6 @@
 
 import os
 import re
-import shutil
 import sys
 import time
 from collections.abc import Iterator
@@ -12,7 +11,7 @@ from pathlib import Path
 import msgspec
 
 from torchsmith.system.errors import UsageError
-from torchsmith.system.files import draft_of, is_draft
+from torchsmith.system.files import draft_of, is_draft, remove_tree
 from torchsmith.system.home import cache_folder
 from torchsmith.system.report import Reporter
 from torchsmith.system.windows import unlimited
@@ -126,7 +125,7 @@ def prune(limit: int, *, dry_run: bool = False, spared_seconds: float = 0) -> tu
         else:
             kept.append(entry)
     for abandoned in [] if dry_run else filter(is_draft, cache_folder("trash").glob("*")):
-        shutil.rmtree(unlimited(abandoned), ignore_errors=True)
+        remove_tree(abandoned)
     return dropped, kept
 
 
@@ -150,7 +149,7 @@ def drop(entry: Path, *, dry_run: bool = False) -> bool:
     except OSError:
         return False
     finally:
-        shutil.rmtree(unlimited(trash), ignore_errors=True)
+        remove_tree(trash)
     return True
 
 

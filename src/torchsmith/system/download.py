@@ -1,11 +1,11 @@
 """Downloads that stream to disk and go on where they stopped."""
 
-import re
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from torchsmith.system.errors import NotOfferedError, TorchsmithError, UnreachableError
 from torchsmith.system.report import Advance, Reporter
+from torchsmith.system.text import without_secrets
 
 if TYPE_CHECKING:
     import httpx
@@ -13,11 +13,6 @@ if TYPE_CHECKING:
 MAX_DOWNLOAD_BYTES = 16 << 30
 STALL_SECONDS = 30
 ATTEMPTS_WITHOUT_PROGRESS = 3
-
-
-def without_secrets(text: str) -> str:
-    """Drops the user name, the password and the query, where signed links keep their token, from each URL."""
-    return re.sub(r"(?<=://)(?:[^/\s]*@)?([^\s?]*)(?:\?\S*)?", r"\1", text)
 
 
 def download(url: str, destination: Path, reporter: Reporter) -> None:
@@ -37,12 +32,16 @@ def download(url: str, destination: Path, reporter: Reporter) -> None:
             try:
                 if _fetch_rest(client, url, partial, advance):
                     break
-            except (httpx.RequestError, httpx.InvalidURL) as error:
+            except httpx.InvalidURL:
+                # Its own text would quote a part of the password.
+                cause = without_secrets(f"could not download {url}, which is no valid address")
+                raise UnreachableError(cause, "In a password, write / ? # and @ as %2F %3F %23 and %40.") from None
+            except httpx.RequestError as error:
                 size = partial.stat().st_size
                 most, failures = max(most, size), 0 if size > most else failures + 1
                 if failures == ATTEMPTS_WITHOUT_PROGRESS:
                     raise UnreachableError(
-                        without_secrets(f"could not download {url} ({error or 'no answer'})"),
+                        without_secrets(f"could not download {url} ({str(error) or 'no answer'})"),
                         "Check the network and run the command again; the download goes on where it stopped.",
                     ) from None
     partial.replace(destination)

@@ -5,6 +5,7 @@ import json
 import mmap
 import os
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
 from torchsmith.system.errors import TorchsmithError
@@ -45,8 +46,13 @@ def write_if_changed(path: Path, content: str | bytes, *, executable: bool = Fal
         if executable or path.is_file():
             draft.chmod(0o755 if executable else path.stat().st_mode)
         draft.replace(path)
+    except OSError as error:
+        # Windows replaces no file that is being read, as one is that a rival has just written.
+        if not (isinstance(error, PermissionError) and path.is_file() and path.read_bytes() == data):
+            raise OSError(error.errno, error.strerror, str(path)) from None
     finally:
-        draft.unlink(missing_ok=True)
+        with suppress(OSError):
+            draft.unlink()
     return True
 
 
@@ -57,6 +63,25 @@ def draft_of(path: Path) -> Path:
 
 def is_draft(path: Path) -> bool:
     return path.match(".*.draft")
+
+
+def remove_drafts_of(path: Path) -> None:
+    """Those that a killed command left. Only for a caller that keeps every other writer of `path` away."""
+    import glob
+
+    for draft in path.parent.glob(f".{glob.escape(path.name)}.{'?' * 8}.draft"):
+        remove_tree(draft)
+
+
+def remove_tree(path: Path) -> None:
+    """A file or a folder, as far as it can be removed."""
+    import shutil
+
+    from torchsmith.system.windows import unlimited
+
+    with suppress(OSError):
+        path.unlink()
+    shutil.rmtree(unlimited(path), ignore_errors=True)
 
 
 def absolute(path: str | Path) -> Path:

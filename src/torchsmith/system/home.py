@@ -9,7 +9,7 @@ from typing import TypeVar
 
 import msgspec
 
-from torchsmith.system.files import typed_path, write_if_changed
+from torchsmith.system.files import absolute, digest, remove_drafts_of, typed_path, write_if_changed
 from torchsmith.system.report import Reporter
 
 T = TypeVar("T")
@@ -21,6 +21,9 @@ CACHE_FORMAT = 1
 def home() -> Path:
     if chosen := os.environ.get("TORCHSMITH_HOME"):
         return typed_path(chosen)
+    # What the Microsoft Store's Python writes below AppData, no other program sees.
+    if sys.platform == "win32" and "WindowsApps" in sys.base_prefix:
+        return Path.home() / ".torchsmith"
     import platformdirs
 
     return platformdirs.user_cache_path("torchsmith", appauthor=False)
@@ -36,21 +39,32 @@ def locked(path: Path, waiting_for: str, reporter: Reporter) -> Iterator[None]:
     """Keeps other processes away from `path`. The system frees the lock when its holder dies."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with ExitStack() as held:
-        if not held.enter_context(_lock(path, blocking=False)):
+        if not held.enter_context(try_lock(path, blocking=False)):
             with reporter.step(f"Waiting for {waiting_for}"):
-                held.enter_context(_lock(path, blocking=True))
+                held.enter_context(try_lock(path, blocking=True))
+        yield
+
+
+@contextmanager
+def sole_writer(path: Path, reporter: Reporter) -> Iterator[None]:
+    """For a path of the user's, beside which no lock file may lie. What a killed writer left there is removed."""
+    with locked(
+        cache_folder("locks") / digest(absolute(path)), f"another torchsmith that writes {path.name}", reporter
+    ):
+        remove_drafts_of(path)
         yield
 
 
 def is_locked(path: Path) -> bool:
     if not path.parent.is_dir():
         return False
-    with _lock(path, blocking=False) as is_free:
+    with try_lock(path, blocking=False) as is_free:
         return not is_free
 
 
 @contextmanager
-def _lock(path: Path, *, blocking: bool) -> Iterator[bool]:
+def try_lock(path: Path, *, blocking: bool) -> Iterator[bool]:
+    """Gives whether the lock is held."""
     file = path.with_name(f".{path.name}.lock")
     with ExitStack() as held:
         try:
@@ -73,7 +87,7 @@ def _lock(path: Path, *, blocking: bool) -> Iterator[bool]:
 
 def load_record(path: Path, kind: type[T]) -> T | None:
     """A record that is absent or damaged is None, so that the caller makes it again."""
-    with suppress(OSError, msgspec.DecodeError):
+    with suppress(OSError, msgspec.DecodeError, UnicodeError):
         return msgspec.json.decode(path.read_bytes(), type=kind, dec_hook=lambda _, text: Path(text))
     return None
 
@@ -89,6 +103,6 @@ def remembered(name: str, key: str, kind: type[T], compute: Callable[[], T]) -> 
     if record is None:
         record = compute()
         # Reading facts must work with a read-only home too.
-        with suppress(OSError):
+        with suppress(OSError, UnicodeError):
             save_record(path, record)
     return record

@@ -71,6 +71,11 @@ def free_memory() -> int:
     return max(0, min(amounts))
 
 
+def usable_cores() -> int:
+    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    return min(cores, processor_quota() or cores)
+
+
 def processor_quota() -> int | None:
     """In cores. `docker run --cpus` sets one, and leaves every core in sight."""
     pairs = [

@@ -13,6 +13,8 @@ from typing import IO
 
 import msgspec
 
+from torchsmith.system.text import without_credentials
+
 
 class Command(msgspec.Struct, frozen=True):
     argv: tuple[str, ...]
@@ -21,8 +23,12 @@ class Command(msgspec.Struct, frozen=True):
     folder: Path | None = None
     """Where it runs, if not in the current folder."""
 
+    @property
+    def shown(self) -> list[str]:
+        return list(map(without_credentials, self.argv))
+
     def __str__(self) -> str:
-        return join_words(self.argv)
+        return join_words(self.shown)
 
 
 class Outcome(msgspec.Struct, frozen=True):
@@ -37,6 +43,18 @@ class Outcome(msgspec.Struct, frozen=True):
     @property
     def messages(self) -> str:
         return self.stderr.decode(errors="replace")
+
+
+def find_program(name: str, path: str | None = None) -> str | None:
+    """As shutil.which, which on Windows looks in the current folder first. That may hold a stranger's project."""
+    import shutil
+
+    if sys.platform != "win32" or Path(name).name != name:
+        return shutil.which(name, path=path)
+    suffixes = tuple(os.environ.get("PATHEXT", ".com;.exe;.bat;.cmd").lower().strip(";").split(";"))
+    names = [name] if name.lower().endswith(suffixes) else [name + suffix for suffix in suffixes]
+    folders = filter(Path.is_absolute, map(Path, path.split(os.pathsep) if path else os.get_exec_path()))
+    return next(filter(os.path.isfile, (str(folder / one) for folder in folders for one in names)), None)
 
 
 def join_words(words: Sequence[str]) -> str:
@@ -155,9 +173,3 @@ def hand_over(command: Command) -> int:
     if command.folder:
         os.chdir(command.folder)
     return os.execvpe(command.argv[0], command.argv, {**os.environ, **command.environment})
-
-
-def usable_cores() -> int:
-    if sys.platform == "linux":
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1

@@ -9,6 +9,7 @@ from pathlib import Path
 from torchsmith.system.files import absolute
 
 _UTF_8 = 65001
+_VIRTUAL_TERMINAL = 4
 _SET_ASIDE = ".set-aside"
 
 
@@ -27,6 +28,21 @@ def utf8_console() -> Iterator[None]:
             kernel.SetConsoleOutputCP(previous)
     else:
         yield
+
+
+def enable_escape_codes() -> bool:
+    """The classic console prints them as text until it is told otherwise. False if it cannot be."""
+    is_enabled = True
+    if sys.platform == "win32":
+        import ctypes
+        import msvcrt
+
+        kernel, mode = ctypes.windll.kernel32, ctypes.c_ulong()
+        console = ctypes.c_void_p(msvcrt.get_osfhandle(sys.stderr.fileno()))
+        is_enabled = kernel.GetConsoleMode(console, ctypes.byref(mode)) and kernel.SetConsoleMode(
+            console, mode.value | _VIRTUAL_TERMINAL
+        )
+    return bool(is_enabled)
 
 
 def unlimited(path: Path) -> Path:

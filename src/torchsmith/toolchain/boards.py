@@ -20,16 +20,25 @@ class Board(msgspec.Struct, frozen=True, rename="kebab", omit_defaults=True):
     like: _Text | None = None
     """The built-in board that supplies what this one leaves out."""
     system: str = ""
+    """A description."""
     platform: Literal["linux-aarch64", "linux-armv7", "linux-x86_64"] | None = None
+    """The default is linux-aarch64."""
     cpu: Annotated[str, msgspec.Meta(pattern=r"^\w[\w.+-]*$")] | None = None
+    """For -mcpu, and for qemu."""
     emulated_cpu: _Text | None = None
+    """qemu's name for the processor, where it differs."""
     flags: tuple[str, ...] = ()
+    """More flags for the compiler."""
     glibc: Annotated[str, msgspec.Meta(pattern=GLIBC_PATTERN)] | None = None
+    """As --glibc."""
     sysroot: _Text | None = None
+    """As --sysroot."""
     compiler: _Text | None = None
+    """As --compiler."""
     sdk: _Text | None = None
     """For when nothing else names one."""
     device: _Text | None = None
+    """As --device."""
 
     @property
     def target(self) -> Target:

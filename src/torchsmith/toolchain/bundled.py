@@ -1,15 +1,16 @@
 """The tools that come with torchsmith as wheels: CMake, Ninja, and the Clang and lld inside `ziglang`."""
 
 import shlex
-import shutil
 import sys
 import sysconfig
+from collections.abc import Sequence
 from importlib.util import find_spec
 from pathlib import Path
 
 from torchsmith.system.errors import TorchsmithError
 from torchsmith.system.files import digest, stamp, write_if_changed
 from torchsmith.system.home import cache_folder
+from torchsmith.system.process import find_program
 from torchsmith.toolchain.compiler import Compiler, describe_compiler
 
 _EXE = ".exe" if sys.platform == "win32" else ""
@@ -30,7 +31,7 @@ def build_tool(name: str) -> Path:
     for folder in folders:
         if (path := folder / f"{name}{_EXE}").is_file():
             return path
-    if on_path := shutil.which(name):
+    if on_path := find_program(name):
         return Path(on_path)
     raise TorchsmithError(f"{name} was not found", "Install torchsmith again with pip, which brings it along.")
 
@@ -46,6 +47,11 @@ def bundled_clang() -> list[str] | None:
 def bundled_lld() -> list[str] | None:
     package = _package_folder("ziglang")
     return [str(package / "zig"), "ld.lld"] if package else None
+
+
+def write_script(path: Path, argv: Sequence[str]) -> None:
+    """GCC and ccache both want a tool to be one word."""
+    write_if_changed(path, f'#!/bin/sh\nexec {shlex.join(argv)} "$@"\n', executable=True)
 
 
 def stand_in_for(gcc: Compiler) -> Compiler | None:
@@ -64,9 +70,8 @@ def stand_in_for(gcc: Compiler) -> Compiler | None:
     # Clang 18 began to mangle some templates in a way that GCC does not.
     clang += ["-fclang-abi-compat=17", f"-std=gnu++{gcc.default_standard}", "-Qunused-arguments"]
     tools = cache_folder("tools") / digest(clang, stamp(clang[:1]))
-    # Scripts, because GCC and ccache both want a tool to be one word.
     for name, argv in {"clang++": clang, "ld.lld": lld, f"{gcc.triple}-ld.lld": lld}.items():
-        write_if_changed(tools / name, f'#!/bin/sh\nexec {shlex.join(argv)} "$@"\n', executable=True)
+        write_script(tools / name, argv)
     try:
         return describe_compiler([str(tools / "clang++")])
     except (TorchsmithError, OSError):

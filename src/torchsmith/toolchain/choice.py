@@ -2,7 +2,6 @@
 
 import os
 import re
-import shutil
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -10,7 +9,7 @@ import msgspec
 
 from torchsmith.system.errors import TorchsmithError
 from torchsmith.system.files import absolute
-from torchsmith.system.process import split_words
+from torchsmith.system.process import find_program, split_words
 from torchsmith.system.report import Reporter
 from torchsmith.system.target import Target, host_target
 from torchsmith.toolchain import visual_studio
@@ -50,7 +49,7 @@ class Toolchain(msgspec.Struct, frozen=True):
         twins = [{"link": "lld-link", "lib": "llvm-lib"}[name]] if self.compiler.family == "clang-cl" else []
         places = (str(program.parent), str(program.resolve().parent), self.environment.get("PATH"))
         for candidate in [*twins, name]:
-            if found := next(filter(None, (shutil.which(candidate, path=place) for place in places)), None):
+            if found := next(filter(None, (find_program(candidate, path=place) for place in places)), None):
                 return str(absolute(found))
         raise TorchsmithError(f"{program} has no {name}.exe beside it", visual_studio.INSTALL_BUILD_TOOLS)
 
@@ -70,7 +69,7 @@ def choose_toolchain(
     elif target.system == "windows":
         words = ["cl" if host_target().system == "windows" else "clang-cl"]
         reporter.detail(f"compiler: none is named, and {target} needs {words[0]}")
-    elif words := [name for name in _USUAL_NAMES if shutil.which(name)][:1]:
+    elif words := [name for name in _USUAL_NAMES if find_program(name)][:1]:
         reporter.detail(f"compiler: none is named, and {words[0]} is the first on PATH")
     else:
         raise TorchsmithError("no C++ compiler or standard library was found on PATH", INSTALL_A_COMPILER)
@@ -151,7 +150,7 @@ def is_launcher(program: str) -> bool:
 
 
 def words_of(text: str) -> list[str]:
-    if shutil.which(text):
+    if find_program(text):
         return [text]
     try:
         return split_words(text) or [text]
@@ -160,7 +159,7 @@ def words_of(text: str) -> list[str]:
 
 
 def _on_path(program: str, path: str | None) -> str:
-    if found := shutil.which(program, path=path):
+    if found := find_program(program, path=path):
         return str(absolute(found))
     raise TorchsmithError(
         f"the compiler {program} was not found", "Give its full path, or check --compiler, CXX and torchsmith.toml."
@@ -169,6 +168,6 @@ def _on_path(program: str, path: str | None) -> str:
 
 def _behind_launcher(name: str) -> str:
     for folder in os.get_exec_path():
-        if (found := shutil.which(name, path=folder)) and not is_launcher(str(Path(found).resolve())):
+        if (found := find_program(name, path=folder)) and not is_launcher(str(Path(found).resolve())):
             return str(absolute(found))
     raise TorchsmithError(f"PATH has no {name} behind its link to a compiler cache", INSTALL_A_COMPILER)

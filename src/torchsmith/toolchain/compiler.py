@@ -23,6 +23,8 @@ INCLUDE_VARIABLES = ("CPATH", "CPLUS_INCLUDE_PATH")
 
 _STANDARD_OF_YEAR = {"1997": 98, "2011": 11, "2014": 14, "2017": 17, "2020": 20}
 _TITLES = {"gcc": "GCC", "clang": "Clang", "msvc": "MSVC", "clang-cl": "clang-cl"}
+# In Italian it ends with no colon.
+_INCLUDES_PREFIX = re.compile(r"^([^:\n]+:[^:\n]*?:?) +(?:\w:)?[\\/].*torchsmith-probe\.h", re.MULTILINE)
 _CL_PROBE = """\
 #include "torchsmith-probe.h"
 #if __has_include(<cstddef>)
@@ -98,7 +100,7 @@ def _ask_cl(argv: tuple[str, ...], environment: Mapping[str, str], fingerprint: 
     major, minor, *clang, x64, arm64 = facts.groups()
     is_clang = clang[0].isdigit()
     arch = "aarch64" if arm64.isdigit() else "x86_64" if x64.isdigit() else "x86"
-    prefix = re.search(r"^(.*?:) +(?:\w:)?[\\/].*torchsmith-probe\.h", answer.messages + answer.text, re.MULTILINE)
+    prefix = _INCLUDES_PREFIX.search(answer.messages + answer.text)
     return Compiler(
         argv=argv,
         family="clang-cl" if is_clang else "msvc",

@@ -5,7 +5,6 @@ What ties a compiler to that system goes into a script. The rest of torchsmith, 
 
 import re
 import shlex
-import shutil
 import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -17,14 +16,14 @@ from torchsmith.binary.versions import newest_tag, numbers_of
 from torchsmith.system.errors import TorchsmithError
 from torchsmith.system.files import digest, stamp, write_if_changed
 from torchsmith.system.home import remembered
-from torchsmith.system.process import capture
-from torchsmith.system.target import Target, host_target
+from torchsmith.system.process import capture, find_program
+from torchsmith.system.target import Target, host_target, triple_of
 from torchsmith.toolchain import yocto
 from torchsmith.toolchain.bundled import bundled_clang, bundled_lld
 from torchsmith.toolchain.choice import Toolchain, first_wish, resolved_command, toolchain_of, words_of
 from torchsmith.toolchain.compiler import Compiler, c_twin
 from torchsmith.toolchain.parts import Parts, parts_folder
-from torchsmith.toolchain.system import TargetSystem, triple_of
+from torchsmith.toolchain.system import TargetSystem
 
 # What PyTorch's own wheels are built for.
 USUAL_GLIBC = (2, 28)
@@ -71,7 +70,7 @@ def choose_cross_toolchain(
     c_words: list[str] = []
     if text and yocto.is_environment_file(text):
         words, c_words = yocto.compilers_of(Path(text))
-    elif text or shutil.which(usual):
+    elif text or find_program(usual):
         words = words_of(text or usual)
     elif wish.target.arch != "armv7" and (clang := bundled_clang()):
         parts.reporter.detail(f"compiler: PATH has no {usual}, so the bundled Clang is used")

@@ -2,7 +2,6 @@
 
 import os
 import re
-import shutil
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -10,6 +9,7 @@ import msgspec
 
 from torchsmith.system.errors import TorchsmithError, UsageError
 from torchsmith.system.files import read_if_present
+from torchsmith.system.process import find_program
 from torchsmith.toolchain.compiler import Compiler, describe_compiler
 
 _ARCHITECTURE_NAMES = {
@@ -47,7 +47,7 @@ def newest_host_compilers(include_dir: Path) -> dict[str, int]:
 def choose_host_compiler(preferred: Compiler, include_dir: Path, cuda_version: str, *, is_named: bool) -> Compiler:
     limits = newest_host_compilers(include_dir)
     if named := os.environ.get("CUDAHOSTCXX"):
-        if not (path := shutil.which(named)):
+        if not (path := find_program(named)):
             raise TorchsmithError(f"CUDAHOSTCXX names {named}, which was not found", "Mend or unset CUDAHOSTCXX.")
         preferred, is_named = describe_compiler([path]), True
     if preferred.family == "clang-cl":
@@ -70,7 +70,7 @@ def choose_host_compiler(preferred: Compiler, include_dir: Path, cuda_version: s
 
 def _gcc_up_to(newest: int) -> Iterator[Compiler]:
     for major in range(newest, 6, -1):
-        if path := shutil.which(f"g++-{major}"):
+        if path := find_program(f"g++-{major}"):
             yield describe_compiler([path])
 
 

@@ -9,7 +9,7 @@ from pathlib import Path, PurePosixPath
 import msgspec
 
 from torchsmith.system.errors import DamagedFileError, TorchsmithError, WouldInstall
-from torchsmith.system.files import digest, draft_of, sha256_of
+from torchsmith.system.files import digest, draft_of, remove_drafts_of, remove_tree, sha256_of
 from torchsmith.system.home import home, locked
 from torchsmith.system.report import Reporter
 
@@ -79,6 +79,7 @@ class Parts(msgspec.Struct, frozen=True):
     def _install(self, packages: dict[str, str], folder: Path) -> None:
         from torchsmith.system.download import download
 
+        remove_drafts_of(folder)
         draft = draft_of(folder)
         try:
             for url, sha256 in packages.items():
@@ -96,7 +97,7 @@ class Parts(msgspec.Struct, frozen=True):
             draft.rename(folder)
             shutil.rmtree(archive.parent)
         finally:
-            shutil.rmtree(draft, ignore_errors=True)
+            remove_tree(draft)
 
 
 def _unpack(archive: Path, destination: Path) -> None:

@@ -1,6 +1,5 @@
 """The Linux that a cross build is for, and qemu, which stands in for it."""
 
-import shutil
 from pathlib import Path
 
 import msgspec
@@ -8,8 +7,8 @@ import msgspec
 from torchsmith.system.errors import TorchsmithError
 from torchsmith.system.files import digest, stamp
 from torchsmith.system.home import remembered
-from torchsmith.system.process import capture
-from torchsmith.system.target import Target
+from torchsmith.system.process import capture, find_program
+from torchsmith.system.target import Target, triple_of
 
 
 class TargetSystem(msgspec.Struct, frozen=True):
@@ -33,14 +32,10 @@ class TargetSystem(msgspec.Struct, frozen=True):
         return tuple(filter(Path.is_file, (folder / name for folder in self.runtime_dirs for name in names)))
 
 
-def triple_of(target: Target) -> str:
-    return "arm-linux-gnueabihf" if target.arch == "armv7" else f"{target.arch}-linux-gnu"
-
-
 def emulator_for(target: Target, root: Path, cpu: str | None) -> tuple[str, ...]:
     """The words that go before a program. qemu's own default processor has every feature, and would hide a fault."""
     name = f"qemu-{triple_of(target).partition('-')[0]}"
-    if (qemu := shutil.which(name) or shutil.which(f"{name}-static")) is None:
+    if (qemu := find_program(name) or find_program(f"{name}-static")) is None:
         raise TorchsmithError(
             f"a program for {target} needs {name} to run here",
             "Run `apt install qemu-user`, or run it on the board with --on USER@HOST.",

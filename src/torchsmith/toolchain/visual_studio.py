@@ -15,6 +15,7 @@ from torchsmith.system.home import remembered
 from torchsmith.system.process import capture
 from torchsmith.system.report import Reporter
 from torchsmith.system.target import Target, host_target
+from torchsmith.system.text import numbers_in
 
 INSTALL_BUILD_TOOLS = (
     'Install Visual Studio 2019 or later, or its Build Tools, with the workload "Desktop development with C++":'
@@ -84,18 +85,14 @@ def toolsets_of(vswhere_answer: str) -> list[Toolset]:
         ) from None
     ranked = []
     for instance in instances:
-        root, release = Path(instance.installation_path), _numbers(instance.installation_version)
+        root, release = Path(instance.installation_path), numbers_in(instance.installation_version)
         for folder in root.glob("VC/Tools/MSVC/14.*"):
             toolset = Toolset(root, folder.name)
             # An update leaves folders of old toolsets behind with no compiler in them.
             is_usable = (folder / "bin").is_dir() and toolset.vcvarsall.is_file()
-            if is_usable and release[:1] >= [_OLDEST_RELEASE] and toolset.msc_version >= _OLDEST_COMPILER:
-                ranked.append((not instance.is_prerelease, _numbers(folder.name), release, toolset))
+            if is_usable and release[:1] >= (_OLDEST_RELEASE,) and toolset.msc_version >= _OLDEST_COMPILER:
+                ranked.append((not instance.is_prerelease, numbers_in(folder.name), release, toolset))
     return [entry[-1] for entry in sorted(ranked, key=lambda entry: entry[:-1], reverse=True)]
-
-
-def _numbers(version: str) -> list[int]:
-    return [int(number) for number in re.findall(r"\d+", version)]
 
 
 def choose_toolset(toolsets: list[Toolset], newest_for_cuda: int | None) -> Toolset:

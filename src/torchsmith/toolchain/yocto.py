@@ -2,11 +2,11 @@
 
 import re
 import shlex
-import shutil
 from pathlib import Path
 
 from torchsmith.system.errors import TorchsmithError
 from torchsmith.system.files import absolute, read_text
+from torchsmith.system.process import find_program
 
 _ASSIGNMENT = re.compile(r"^(?:export +)?([A-Za-z_]\w*)=(.*)$", re.MULTILINE)
 _VARIABLE = re.compile(r"\$\{(\w+)\}|\$(\w+)")
@@ -43,7 +43,7 @@ def compilers_of(path: Path) -> tuple[list[str], list[str]]:
             raise TorchsmithError(
                 f"{path} does not set {variable} and SDKTARGETSYSROOT", "Name the file that the SDK's installer wrote."
             )
-        program = shutil.which(words[0], path=variables.get("PATH", "").strip(":"))
+        program = find_program(words[0], path=variables.get("PATH", "").strip(":"))
         if program is None or not Path(sysroot).is_dir():
             raise TorchsmithError(
                 f"{path} names {sysroot if program else words[0]}, which is not there",

@@ -6,7 +6,9 @@ import sys
 import pytest
 from support.checkout import write_checkout
 from support.commands import need
+from support.manual import follow
 from support.miniature import write_tree
+from support.schema import check_document
 
 from torchsmith.sdk.spec import DEFAULT_RELEASE
 
@@ -48,6 +50,7 @@ def test_an_override_makes_a_test_of_the_wheels_own_fail(shell, folder, cpu_sdk)
     command = ("source", "try", "relu.cpp", "--sdk", DEFAULT_RELEASE, "--report", "report.json", "--")
     assert "[  FAILED  ] FunctionalTest.ReLU" in shell.torchsmith(*command, *test, status=1).stdout
     report = json.loads((folder / "report.json").read_text())
+    check_document("source-try-report", report)
     assert (
         report["files"]["relu.cpp"]["replaced"] == report["ran"]["relu.cpp"] == ["at::native::relu(at::Tensor const&)"]
     )
@@ -162,6 +165,16 @@ def test_an_edit_to_an_operator_and_one_to_a_kernel_change_a_result(cross_shell,
         checkout / NATIVE / "cpu/CrossKernel.cpp", "r_ptr[r_start+2*r_stride] = ", "r_ptr[r_start+2*r_stride] = 7 + "
     )
     assert results() == results(env={"ATEN_CPU_CAPABILITY": "default"}) == "300 8 12 "
+
+
+@pytest.mark.long
+def test_the_guide_to_changing_pytorch(shell, checkout, conda_2_6):
+    shell.folder = checkout
+    # Only its Python, since the environment's other programs and libraries are not the build's.
+    (checkout.parent / "bin").mkdir()
+    (checkout.parent / "bin/python").symlink_to(conda_2_6 / "bin/python")
+    shell.environment["PATH"] = f"{checkout.parent / 'bin'}:{shell.environment['PATH']}"
+    follow("pytorch.md", shell)
 
 
 @pytest.mark.long

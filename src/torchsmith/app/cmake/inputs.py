@@ -13,17 +13,27 @@ from torchsmith.recipe.model import Recipe
 from torchsmith.system.errors import TorchsmithError
 from torchsmith.system.files import absolute
 from torchsmith.system.process import join_words
-from torchsmith.system.target import host_target
+from torchsmith.system.target import Target, host_target, triple_of
 from torchsmith.toolchain.bundled import build_tool
 from torchsmith.toolchain.cross import library_folders
 from torchsmith.toolchain.cuda import CudaToolchain
-from torchsmith.toolchain.system import triple_of
 
+# An IDE may bring an older CMake.
+_ONCE = """\
+include_guard(GLOBAL)
+if(CMAKE_VERSION VERSION_LESS 3.24)
+  return()
+endif()
+"""
 # find_package looks here first, even when the project sets Torch_DIR to a folder on its author's machine.
 _REDIRECT = """\
 foreach(name IN ITEMS TorchConfig.cmake TorchConfigVersion.cmake)
   file(WRITE "${CMAKE_FIND_PACKAGE_REDIRECTS_DIR}/${name}" "include([==[${TORCHSMITH_PACKAGE_DIR}/${name}]==])")
 endforeach()
+"""
+# Projects find libtorch's folders from there.
+_OWN_FOLDER = """\
+file(APPEND "${{CMAKE_FIND_PACKAGE_REDIRECTS_DIR}}/TorchConfig.cmake" [==[\n\nset(Torch_DIR {folder})]==])
 """
 
 # Changes to targets come at the end, because many projects set their own launcher (ccache) and C runtime.
@@ -45,6 +55,19 @@ _SET_LAUNCHER = """\
       set_property(TARGET "${{target}}" PROPERTY {property} ${{TORCHSMITH_LAUNCHER}} ${{own}})
     endif()
 """
+# A project that sets CMAKE_CXX_FLAGS anew would drop the user's options, and so pass its tests with no sanitizer.
+_RESTORE_FLAGS = """\
+    get_directory_property(flags DIRECTORY "${{folder}}" DEFINITION CMAKE_CXX_FLAGS)
+    string(FIND "${{flags}}" "$CACHE{{CMAKE_CXX_FLAGS_INIT}}" at)
+    if(at EQUAL -1)
+      string(REPLACE ">" "$<ANGLE-R>" flags "$CACHE{{CMAKE_CXX_FLAGS_INIT}}")
+      separate_arguments(flags NATIVE_COMMAND "${{flags}}")
+      foreach(flag IN LISTS flags)
+        set_property(TARGET "${{target}}" APPEND PROPERTY COMPILE_OPTIONS "$<$<COMPILE_LANGUAGE:CXX>:${{flag}}>")
+        set_property(TARGET "${{target}}" APPEND PROPERTY LINK_OPTIONS "$<{links}:${{flag}}>")
+      endforeach()
+    endif()
+"""
 _SET_RUNTIME = """\
     set_property(TARGET "${{target}}" PROPERTY MSVC_RUNTIME_LIBRARY {name})
 """
@@ -61,12 +84,15 @@ def hooks(setup: Setup, *, stock: bool) -> str:
     launchers = ["CXX_COMPILER_LAUNCHER"] if setup.wrapper(is_existing_project=True) else []
     launchers += ["CXX_LINKER_LAUNCHER"] if setup.toolchain.stand_in else []
     changes = [_SET_LAUNCHER.format(property=name) for name in launchers]
+    changes.append(_RESTORE_FLAGS.format(links=0 if setup.toolchain.compiler.speaks_msvc else "$<LINK_LANGUAGE:CXX>"))
     if setup.recipe.target.system == "windows":
         changes.append(_SET_RUNTIME.format(name=msvc.runtime_name(setup.recipe)))
     # The stock package looks for its other half and its libraries in the system's folders before its own.
     prefix = f"list(PREPEND CMAKE_PREFIX_PATH {cmake_text(setup.recipe.sdk.root)})\n" if stock else ""
     settings = runtime_settings(setup.recipe) + _pkg_config_settings(setup)
-    return prefix + _REDIRECT + settings + _FOR_EACH_TARGET.format(changes="".join(changes))
+    folder = setup.recipe.sdk.stock_package_dir
+    redirect = _REDIRECT + (_OWN_FOLDER.format(folder=cmake_text(folder)) if folder else "")
+    return f"{_ONCE}{prefix}{redirect}{settings}{_FOR_EACH_TARGET.format(changes=''.join(changes))}"
 
 
 def _pkg_config_settings(setup: Setup) -> str:
@@ -114,10 +140,13 @@ def _compiler_variables(setup: Setup) -> dict[str, str]:
         variables["CMAKE_LINKER"] = cmake_value([Path(setup.toolchain.companion("link"))])
         # Lets CMAKE_MSVC_RUNTIME_LIBRARY work in projects older than CMake 3.15.
         variables["CMAKE_POLICY_DEFAULT_CMP0091"] = "NEW"
-    if target != host_target():
-        variables["CMAKE_SYSTEM_NAME"] = {"linux": "Linux", "windows": "Windows", "macos": "Darwin"}[target.system]
-        variables["CMAKE_SYSTEM_PROCESSOR"] = target.arch
-    return variables
+    return variables | (cross_variables(target) if target != host_target() else {})
+
+
+def cross_variables(target: Target) -> dict[str, str]:
+    """The processor is as uname has it, which is what projects test for."""
+    name = {"linux": "Linux", "windows": "Windows", "macos": "Darwin"}[target.system]
+    return {"CMAKE_SYSTEM_NAME": name, "CMAKE_SYSTEM_PROCESSOR": "armv7l" if target.arch == "armv7" else target.arch}
 
 
 def system_variables(setup: Setup, options: BuildOptions) -> dict[str, str]:

@@ -2,8 +2,8 @@
 
 import os
 import re
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
 
 import msgspec
@@ -12,14 +12,14 @@ from torchsmith.app.cmake import inputs
 from torchsmith.app.cmake.file_api import QUERY
 from torchsmith.app.cmake.source_tree import has_cuda_sources
 from torchsmith.app.folders import OWN_FILES, build_folder, check_is_ours
-from torchsmith.app.runner import BuildPlan, ninja_command, run_tool, write_files
+from torchsmith.app.runner import BuildPlan, guarding, ninja_command, run_tool, write_files
 from torchsmith.app.setup import BuildOptions, Setup, with_cuda
 from torchsmith.export.cmake_package import cmake_package
-from torchsmith.export.quoting import cmake_value, refuse
+from torchsmith.export.quoting import cmake_spelling, cmake_value, refuse
 from torchsmith.system.cache import hold
 from torchsmith.system.errors import BuildFailedError, TorchsmithError
-from torchsmith.system.files import absolute, digest, read_if_present, stamp, write_if_changed
-from torchsmith.system.home import cache_folder, load_record, save_record
+from torchsmith.system.files import absolute, digest, read_if_present, write_if_changed
+from torchsmith.system.home import cache_folder
 from torchsmith.system.process import Command
 from torchsmith.system.report import Reporter
 from torchsmith.toolchain.bundled import build_tool
@@ -45,11 +45,13 @@ class ProjectPlan(msgspec.Struct, frozen=True):
 def cmake_inputs(own: Path, setup: Setup, cuda: CudaToolchain | None, options: BuildOptions) -> CMakeInputs:
     """`own` is the folder for the generated files."""
     stock = options.stock_package or setup.settings.cmake.stock_package
-    stored = (f"{name}={_cmake_value(value)}" for name, value in setup.settings.cmake.defines.items())
+    stored = (f"{name}={cmake_spelling(value)}" for name, value in setup.settings.cmake.defines.items())
     defines = tuple(define if "=" in define else f"{define}=ON" for define in [*stored, *options.defines])
     files = {"hooks.cmake": inputs.hooks(setup, stock=stock), **({} if stock else cmake_package(setup.recipe))}
     variables = inputs.cache_variables(setup, options, cuda, _stock_package_dir(setup) if stock else own)
     variables["CMAKE_PROJECT_TOP_LEVEL_INCLUDES"] = cmake_value([own / "hooks.cmake"])
+    # For a project that sets the first one itself, as Conan's users do.
+    variables["CMAKE_PROJECT_INCLUDE"] = variables["CMAKE_PROJECT_TOP_LEVEL_INCLUDES"]
     # A -D would replace these, and so silently drop the SDK or the user's other options.
     hooks, flags = variables["CMAKE_PROJECT_TOP_LEVEL_INCLUDES"], variables.get("CMAKE_CXX_FLAGS_INIT")
     additions = {"CMAKE_PROJECT_TOP_LEVEL_INCLUDES": f";{hooks}", "CMAKE_CXX_FLAGS": f" {flags}" if flags else ""}
@@ -60,7 +62,7 @@ def cmake_inputs(own: Path, setup: Setup, cuda: CudaToolchain | None, options: B
 def plan_project(
     source: Path, output: Path | None, setup: Setup, options: BuildOptions, reporter: Reporter
 ) -> ProjectPlan:
-    refuse(str(source), ";", "CMake")
+    refuse(source.as_posix(), '[;"]', "CMake")
     setup, cuda = with_cuda_if_used(source, setup, reporter)
     placeless = cmake_inputs(Path(), setup, cuda, options)
     # CMake reads these only when it first configures a folder.
@@ -105,10 +107,6 @@ def build_project(plan: ProjectPlan, targets: Sequence[str], reporter: Reporter)
     run_tool(_ninja_for(plan, targets), f"Building {plan.source.name}", failure, reporter)
 
 
-def _cmake_value(value: str | bool | int) -> str:
-    return ("ON" if value else "OFF") if isinstance(value, bool) else str(value)
-
-
 def _stock_package_dir(setup: Setup) -> Path:
     sdk = setup.recipe.sdk
     if sdk.stock_package_dir is None:
@@ -127,16 +125,7 @@ def with_cuda_if_used(source: Path, setup: Setup, reporter: Reporter) -> tuple[S
         return setup, None
 
 
-@contextmanager
-def own_outputs(plan: ProjectPlan, outputs: Sequence[Path]) -> Iterator[None]:
+def own_outputs(plan: ProjectPlan, outputs: Sequence[Path]) -> AbstractContextManager[None]:
     """Configurations share the outputs that a project puts in its source tree, and Ninja trusts any newer one."""
     shared = [path for path in outputs if not path.is_relative_to(plan.build.folder)]
-    record = plan.build.folder / OWN_FILES / "outputs.json"
-    stamps = load_record(record, dict[str, str]) or {}
-    for path in shared:
-        if stamps.get(str(path)) not in (None, stamp([path])):
-            path.unlink(missing_ok=True)
-    try:
-        yield
-    finally:
-        save_record(record, {str(path): stamp([path]) for path in shared})
+    return guarding(shared, plan.build.folder / OWN_FILES / "outputs.json")

@@ -1,19 +1,11 @@
 """What can be told from a project's files before CMake has run."""
 
 import os
-import re
-from collections.abc import Iterable
+from collections.abc import Iterator
 from pathlib import Path
 
-from torchsmith.sdk.layout import find_layout
 from torchsmith.system.errors import TorchsmithError
-from torchsmith.system.files import absolute, read_if_present
 
-_SDK_VARIABLES = ("Torch_DIR", "Torch_ROOT", "CMAKE_PREFIX_PATH")
-_ASSIGNMENT = re.compile(
-    rf"^\s*(?:set\s*\(|list\s*\(\s*(?:APP|PREP)END)\s*(?:{'|'.join(_SDK_VARIABLES)})\s([^)]*)", re.I | re.M
-)
-_OWN_FOLDER = re.compile(r"\$\{(CMAKE_(CURRENT_)?SOURCE_DIR|CMAKE_CURRENT_LIST_DIR|PROJECT_SOURCE_DIR)\}")
 _OTHER_BUILDS = {
     "Makefile": "Run `make CXX=torchsmith-c++` there.",
     "meson.build": "Run `CXX=torchsmith-c++ meson setup build` there.",
@@ -31,27 +23,14 @@ def check_is_cmake_project(folder: Path) -> None:
         )
 
 
-def sdk_named_by(folder: Path, defines: Iterable[str]) -> Path | None:
-    """The libtorch that a -D option or the top CMakeLists.txt points at, if it is on this machine."""
-    paths = []
-    for name, _, value in (define.partition("=") for define in defines):
-        paths += [absolute(entry) for entry in value.split(";") if entry and name.partition(":")[0] in _SDK_VARIABLES]
-    for arguments in _ASSIGNMENT.findall(read_if_present(folder / "CMakeLists.txt")):
-        text = _OWN_FOLDER.sub(lambda _: ".", arguments)
-        text = re.sub(r"\$ENV\{(\w+)\}", lambda found: os.environ.get(found[1], "$"), text)
-        words = (quoted or bare for quoted, bare in re.findall(r'"([^"]*)"|(\S+)', text))
-        paths += [folder / entry for word in words for entry in word.split(";") if entry and "$" not in entry]
-    # A prefix such as /usr is there for other packages, and is no choice of a libtorch that happens to be in it.
-    return next(
-        (path for path in paths if path.parts[1:] not in (("usr",), ("usr", "local")) and find_layout(path)), None
-    )
+def own_folders(project: Path) -> Iterator[tuple[str, list[str]]]:
+    """Each with its files' names. Build folders, Python environments and a copy of libtorch are left out."""
+    for folder, inner, names in os.walk(project):
+        is_generated = folder != str(project) and {"CMakeCache.txt", "pyvenv.cfg"} & set(names)
+        inner[:] = [] if is_generated else [name for name in inner if not name.startswith(".") and name != "libtorch"]
+        if not is_generated:
+            yield folder, names
 
 
 def has_cuda_sources(folder: Path) -> bool:
-    for _, folders, files in os.walk(folder):
-        if "CMakeCache.txt" in files or "pyvenv.cfg" in files:
-            folders.clear()
-        elif any(name.endswith(".cu") for name in files):
-            return True
-        folders[:] = [name for name in folders if not name.startswith(".") and name != "libtorch"]
-    return False
+    return any(name.endswith(".cu") for _, names in own_folders(folder) for name in names)

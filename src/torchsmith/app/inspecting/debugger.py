@@ -1,7 +1,6 @@
 """Starts gdb, lldb or cuda-gdb on a program, with printers for tensors."""
 
 import os
-import shutil
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,7 +9,7 @@ from torchsmith.app.sanitizers import cuda_tool
 from torchsmith.system.errors import TorchsmithError
 from torchsmith.system.files import digest, write_if_changed
 from torchsmith.system.home import cache_folder
-from torchsmith.system.process import Command
+from torchsmith.system.process import Command, find_program
 from torchsmith.toolchain.newest import newest_on_path
 
 PRINTERS = "torchsmith_printers.py"
@@ -31,7 +30,7 @@ def find_debugger(named: str | None, *, has_cuda_code: bool = False) -> str:
         return cuda_tool(named)
     usual = ["lldb", "gdb"] if sys.platform == "darwin" else ["gdb", "lldb"]
     names = [named] if named else [*(["cuda-gdb"] if has_cuda_code else []), *usual]
-    if found := next(filter(None, (shutil.which(name) or newest_on_path(name) for name in names)), None):
+    if found := next(filter(None, (find_program(name) or newest_on_path(name) for name in names)), None):
         return found
     raise TorchsmithError(
         f"PATH has no {named or ' or '.join(usual)}", "On Debian and Ubuntu, run `apt-get install gdb`."

@@ -1,7 +1,6 @@
 """Samples a program's stacks: with py-spy for Python, and with perf for anything else."""
 
 import re
-import shutil
 import sys
 import tempfile
 from collections import Counter
@@ -13,7 +12,7 @@ from torchsmith.app.inspecting.subject import Subject
 from torchsmith.binary.names import demangled, short_name
 from torchsmith.system.errors import TorchsmithError, UsageError
 from torchsmith.system.home import cache_folder, locked
-from torchsmith.system.process import Command, call, capture
+from torchsmith.system.process import Command, call, capture, find_program
 from torchsmith.system.report import Reporter
 
 Stacks = Counter[tuple[str, ...]]
@@ -42,7 +41,7 @@ def name_for(subject: Subject) -> str:
 
 
 def find_profiler(subject: Subject, reporter: Reporter, *, offline: bool) -> str:
-    if tool := shutil.which(name_for(subject)):
+    if tool := find_program(name_for(subject)):
         return tool
     if subject.is_python:
         with locked(folder := cache_folder("tools") / "py-spy", "another torchsmith", reporter):

@@ -1,6 +1,5 @@
 """What `debug` and `profile` start: sources or a project, which are built first, or a program, or a Python script."""
 
-import shutil
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,7 +12,7 @@ from torchsmith.app.setup import BuildOptions
 from torchsmith.binary.library import format_of, read_binary
 from torchsmith.system.errors import TorchsmithError, UsageError
 from torchsmith.system.files import absolute
-from torchsmith.system.process import Command, capture
+from torchsmith.system.process import Command, capture, find_program
 from torchsmith.system.report import Reporter
 from torchsmith.system.target import host_target
 
@@ -46,6 +45,6 @@ def subject_of(
 
 def _active_python() -> str:
     """The interpreter itself, since a tool cannot look into a shim such as pyenv's."""
-    if python := shutil.which("python") or shutil.which("python3"):
+    if python := find_program("python") or find_program("python3"):
         return capture([python, "-c", "import sys; print(sys.executable)"]).text.strip() or python
     raise TorchsmithError("PATH has no Python", "Activate the environment that has torch.")

@@ -11,7 +11,7 @@ import msgspec
 from torchsmith.accelerate.command import CXX_SUFFIXES, LONGEST_WINDOWS_COMMAND
 from torchsmith.app.folders import build_folder
 from torchsmith.app.loose.commands import Commands, MsvcCommands
-from torchsmith.app.runner import BuildPlan, ninja_command, run_tool, write_files
+from torchsmith.app.runner import BuildPlan, guarding, ninja_command, run_tool, write_files
 from torchsmith.app.setup import BuildOptions, Setup, with_cuda
 from torchsmith.export.quoting import ninja_path, ninja_value
 from torchsmith.system.cache import hold
@@ -114,12 +114,13 @@ def plan_loose(sources: Sequence[Path], setup: Setup, options: BuildOptions, rep
 
 
 def build_loose(plan: LoosePlan, reporter: Reporter) -> None:
-    with locked(plan.build.folder, "another build of this program", reporter):
-        hold(plan.build.folder)
+    with locked(folder := plan.build.folder, "another build of this program", reporter):
+        hold(folder)
         write_files(plan.build)
         make_way(plan.program)
         failure = BuildFailedError(f"could not build {plan.program.stem}")
-        run_tool(plan.build.commands[0], f"Building {plan.program.stem}", failure, reporter)
+        with guarding([folder / name for name in plan.build.labels], folder / "outputs.json"):
+            run_tool(plan.build.commands[0], f"Building {plan.program.stem}", failure, reporter)
 
 
 def check_output(output: Path, program: Path) -> Path:
@@ -133,9 +134,12 @@ def deliver(program: Path, output: Path) -> None:
     """Copies the program out of the cache. A copy that is running goes on undisturbed."""
     if stamp([program]) != stamp([output]):
         output.parent.mkdir(parents=True, exist_ok=True)
-        draft = Path(shutil.copy2(program, draft_of(output)))
-        make_way(output)
-        draft.replace(output)
+        try:
+            shutil.copy2(program, draft := draft_of(output))
+            make_way(output)
+            draft.replace(output)
+        finally:
+            draft.unlink(missing_ok=True)
 
 
 def _is_unicode(source: Path) -> bool:

@@ -10,10 +10,10 @@ from torchsmith.binary.loader.model import Place, Surroundings
 from torchsmith.binary.model import Binary
 from torchsmith.binary.raw import mapped, part, text_at
 from torchsmith.system.errors import DamagedFileError
+from torchsmith.system.target import triple_of
 
 _TOKEN = re.compile(r"\$(?:\{(ORIGIN|LIB|PLATFORM)\}|(ORIGIN|LIB|PLATFORM)(?!\w))")
 _CACHE_MAGIC = b"glibc-ld.so.cache1.1"
-_MULTIARCH = {"x86": "i386-linux-gnu", "armv7": "arm-linux-gnueabihf"}
 
 
 def places(name: str, chain: Sequence[Binary], surroundings: Surroundings) -> Iterator[Place]:
@@ -43,17 +43,13 @@ def places(name: str, chain: Sequence[Binary], surroundings: Surroundings) -> It
         yield from (Place(folder / name, "a system folder") for folder in folders if not importer.skips_system_folders)
 
 
-def _multiarch(binary: Binary) -> str:
-    return _MULTIARCH.get(binary.target.arch, f"{binary.target.arch}-linux-gnu")
-
-
 def _lib(binary: Binary, surroundings: Surroundings) -> str:
-    is_debian = ((surroundings.system_root or Path("/")) / "lib" / _multiarch(binary)).is_dir()
-    return f"lib/{_multiarch(binary)}" if is_debian else "lib64"
+    is_debian = ((surroundings.system_root or Path("/")) / "lib" / triple_of(binary.target)).is_dir()
+    return f"lib/{triple_of(binary.target)}" if is_debian else "lib64"
 
 
 def system_folders(binary: Binary, root: Path) -> list[Path]:
-    names = [f"lib/{_multiarch(binary)}", "lib64", "lib"]
+    names = [f"lib/{triple_of(binary.target)}", "lib64", "lib"]
     return [root / prefix / name for name in names for prefix in ("", "usr")]
 
 

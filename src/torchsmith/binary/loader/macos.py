@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path, PurePosixPath
 
-from torchsmith.binary.loader.model import Place, Surroundings
+from torchsmith.binary.loader.model import FALLBACK_VARIABLE, Place, Surroundings
 from torchsmith.binary.model import Binary
 
 
@@ -18,7 +18,7 @@ def places(name: str, chain: Sequence[Binary], surroundings: Surroundings) -> It
     yield from (Place(Path(folder, leaf), "DYLD_LIBRARY_PATH") for folder in surroundings.library_path)
     if not name.startswith("@rpath/"):
         yield Place(expanded(name, chain[0]), "named by its path")
-        return
-    for owner in chain:
+    for owner in chain if name.startswith("@rpath/") else ():
         for folder in owner.search_path:
             yield Place(expanded(folder, owner) / name.removeprefix("@rpath/"), f"LC_RPATH of {owner.path.name}")
+    yield from (Place(Path(folder, leaf), FALLBACK_VARIABLE) for folder in surroundings.fallback_path)

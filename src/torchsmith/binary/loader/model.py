@@ -11,6 +11,7 @@ from torchsmith.binary.model import Binary
 from torchsmith.system.target import Target, host_target
 
 PATH_VARIABLES = {"linux": "LD_LIBRARY_PATH", "windows": "PATH", "macos": "DYLD_LIBRARY_PATH"}
+FALLBACK_VARIABLE = "DYLD_FALLBACK_LIBRARY_PATH"
 
 
 class Surroundings(msgspec.Struct, frozen=True):
@@ -28,6 +29,8 @@ class Surroundings(msgspec.Struct, frozen=True):
     target: Target | None = None
     cpu: str = ""
     """These two are set where the user has said which machine it is."""
+    fallback_path: tuple[str, ...] = ()
+    """What dyld searches last."""
 
 
 class Place(msgspec.Struct, frozen=True):
@@ -97,4 +100,7 @@ def surroundings_here(target: Target, variables: Mapping[str, str] = os.environ)
     is_native = target == host or (target.arch, host.arch) in (("x86", "x86_64"), ("x32", "x86_64"))
     prefix = variables.get("QEMU_LD_PREFIX")
     root = Path("/") if is_native else Path(prefix) if prefix else None
-    return Surroundings(root if target.system == "linux" else None, tuple(listed), tuple(preloaded), Path.cwd())
+    if target.system == "macos":
+        fallbacks = tuple(filter(None, variables.get(FALLBACK_VARIABLE, "").split(":")))
+        return Surroundings(None, tuple(listed), (), Path.cwd(), fallback_path=fallbacks)
+    return Surroundings(root, tuple(listed), tuple(preloaded), Path.cwd())

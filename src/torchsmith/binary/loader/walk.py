@@ -11,6 +11,7 @@ from torchsmith.binary.loader.model import Absent, Loaded, LoadMap, Place, Surro
 from torchsmith.binary.loader.system import DEBUG_RUNTIME, is_part_of, is_usually_there
 from torchsmith.binary.model import Binary
 from torchsmith.system.errors import DamagedFileError
+from torchsmith.system.files import absolute
 
 ALREADY_LOADED = "the program that opens it"
 
@@ -105,7 +106,7 @@ class _Walk:
 
 def _tidy(path: Path) -> Path:
     """Without `..`, unless a link gives that another meaning."""
-    plain = Path(os.path.abspath(path))  # noqa: PTH100
+    plain = absolute(path)
     return plain if plain == path or (plain.exists() and plain.samefile(path)) else path.parent.resolve() / path.name
 
 

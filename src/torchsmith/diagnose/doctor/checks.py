@@ -6,6 +6,7 @@ import re
 import shutil
 import sys
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import cached_property
 from importlib.metadata import version
 from importlib.util import find_spec
@@ -16,7 +17,7 @@ import msgspec
 from torchsmith.binary.loader.model import PATH_VARIABLES
 from torchsmith.diagnose.advice import typed
 from torchsmith.diagnose.doctor.packages import install_command
-from torchsmith.diagnose.finding import Finding, Kind, Severity, dotted, listed
+from torchsmith.diagnose.finding import Finding, Kind, Severity
 from torchsmith.diagnose.rules.cuda import GPU_ARCH_DRIVER, NVCC_HOST_MISMATCH, unfit_for_gpus
 from torchsmith.diagnose.rules.linking import SDK_DEPS_MISSING, get_companions
 from torchsmith.diagnose.rules.loading import LIB_SHADOWING
@@ -25,6 +26,7 @@ from torchsmith.diagnose.rules.platforms import UNSUPPORTED_COMPILER, WRONG_PLAT
 from torchsmith.diagnose.rules.source_builds import ENABLE_LONG_PATHS, SRC_OOM, SRC_WIN_LONG_PATHS
 from torchsmith.diagnose.sdks import LOOK_ONLY, TORCH_LIBRARY, titled
 from torchsmith.project.choice import SdkRequest, choose_sdk
+from torchsmith.project.cmake_lists import sdk_named_by
 from torchsmith.project.settings import find_project
 from torchsmith.recipe.model import make_recipe
 from torchsmith.sdk.companions import missing_libraries
@@ -35,17 +37,18 @@ from torchsmith.sdk.nvidia import PRODUCTS, find_nvidia
 from torchsmith.sdk.spec import DEFAULT_RELEASE
 from torchsmith.system.errors import TorchsmithError, WouldInstall
 from torchsmith.system.home import home
-from torchsmith.system.memory import BYTES_FOR_A_JOB, usable_memory
-from torchsmith.system.process import capture, usable_cores
+from torchsmith.system.memory import BYTES_FOR_A_JOB, usable_cores, usable_memory
+from torchsmith.system.process import capture, find_program
 from torchsmith.system.report import Reporter
-from torchsmith.system.target import host_target
+from torchsmith.system.target import host_target, triple_of
+from torchsmith.system.text import dotted, listed
 from torchsmith.system.windows import allows_long_paths
 from torchsmith.toolchain import visual_studio
 from torchsmith.toolchain.bundled import build_tool, bundled_clang
-from torchsmith.toolchain.choice import Toolchain, choose_toolchain
+from torchsmith.toolchain.choice import Toolchain, choose_toolchain, first_wish
 from torchsmith.toolchain.compiler import describe_compiler
 from torchsmith.toolchain.cuda import choose_host_compiler
-from torchsmith.toolchain.system import emulator_for, triple_of
+from torchsmith.toolchain.system import emulator_for
 
 TOOL_MISSING = Kind(
     "tool-missing",
@@ -131,7 +134,7 @@ class Doctor:
 
     def _sdks(self) -> Results:
         try:
-            choice = choose_sdk(self.request, find_project(self.folder), Reporter())
+            choice = choose_sdk(self.request, find_project(self.folder), Reporter(), sdk_named_by(self.folder, ()))
             self.sdk = choice.sdk
             yield f"in use: {titled(choice.sdk)} (from {choice.origin})"
         except WouldInstall as plan:
@@ -165,6 +168,7 @@ class Doctor:
                 summary = 'No Visual Studio has the workload "Desktop development with C++"'
                 yield TOOL_MISSING.found(summary, [], fix, proven=True)
                 return
+        wish = first_wish({"--compiler": self.named_compiler}, Reporter())
         if self.target.system == "linux" and self.target != host_target() and not self.named_compiler:
             yield from self._cross_tools()
             return
@@ -174,12 +178,14 @@ class Doctor:
                 {"--compiler": self.named_compiler}, Reporter(), accelerate=True, target=self.target
             )
         except TorchsmithError as error:
-            is_named = self.named_compiler or os.environ.get("CXX") or self.target != host_target()
+            is_named = wish or self.target != host_target()
             kind = UNSUPPORTED_COMPILER if "MinGW" in error.cause else SETTING_BROKEN if is_named else TOOL_MISSING
             yield problem(kind, error, fix="" if is_named or sys.platform == "win32" else install_command("g++"))
             return
         used = self.toolchain.compiler
         yield f"in use: {self.toolchain.label}: {used.argv[0]}"
+        if not self.named_compiler and (own := self._projects_compiler()):
+            yield f"not checked: {own}, which the project's builds use. `--compiler` checks it"
         yield from (
             f"{label}: {path}" for path, label in self._other_compilers.items() if not Path(path).samefile(used.argv[0])
         )
@@ -189,9 +195,16 @@ class Doctor:
         except TorchsmithError as error:
             yield problem(TOOL_MISSING, error)
 
+    def _projects_compiler(self) -> str | None:
+        # The check of the SDKs has told of a file that is broken.
+        with suppress(TorchsmithError):
+            if project := find_project(self.folder):
+                return project.settings.for_target(str(self.target)).compiler
+        return None
+
     def _cross_tools(self) -> Results:
         triple = triple_of(self.target)
-        if gcc := shutil.which(f"{triple}-g++"):
+        if gcc := find_program(f"{triple}-g++"):
             yield f"in use: {describe_compiler([gcc]).label}: {gcc}"
         elif bundled_clang() and self.target.arch != "armv7":
             yield "in use: the bundled Clang, with conda-forge's sysroot"
@@ -225,7 +238,7 @@ class Doctor:
         found = {
             name: tool
             for name in ("ccache", "sccache", "mold", "ld.lld", "ld.gold", "ld")
-            if (tool := shutil.which(name))
+            if (tool := find_program(name))
         }
         yield from (f"{name} {_version_of(tool)}: {tool}" for name, tool in found.items())
         if sys.platform == "linux" and "ld" not in found:

@@ -1,10 +1,10 @@
 """The command that installs a tool on this system."""
 
 import os
-import shutil
 import sys
 
 from torchsmith.diagnose.advice import typed
+from torchsmith.system.process import find_program
 
 _MANAGERS = {
     "apt-get": ("apt-get", "install"),
@@ -23,7 +23,7 @@ _OTHER_NAMES = {
 def install_command(package: str) -> str:
     if package == "g++" and sys.platform == "darwin":
         return "Run `xcode-select --install`."
-    manager = next(filter(shutil.which, _MANAGERS), None)
+    manager = next(filter(find_program, _MANAGERS), None)
     if manager is None:
         return f"Install {package} with this system's package manager."
     needs_root = sys.platform == "linux" and manager != "brew" and os.geteuid() != 0

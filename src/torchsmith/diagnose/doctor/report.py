@@ -5,6 +5,8 @@ import re
 from pathlib import Path
 from typing import Any
 
+from torchsmith.system.text import without_credentials
+
 _SECRET_NAME = (
     r"token|secret|passw|credential|(?:api|access|private|licen[cs]e)[_-]?key|_(?:key|pat|pass)\b|auth(?!or(?!iz))"
 )
@@ -27,9 +29,7 @@ def masked(text: str, *, with_home: bool) -> str:
     for secret in sorted(secrets, key=len, reverse=True):
         text = text.replace(secret, "***")
     text = _ASSIGNMENT.sub(r"\1***", text)
-    # A password may hold an @ or a / of its own.
-    text = re.sub(r"(?<=://)\S*@", "***@", text)
-    text = re.sub(r"(://\S*?\?)\S+", r"\1***", text)
+    text = re.sub(r"(://\S*?\?)\S+", r"\1***", without_credentials(text))
     home = Path.home()
     for spelling in {str(home), home.as_posix(), str(home.resolve())} if with_home and len(home.parts) > 1 else ():
         text = re.sub(rf"(?i){re.escape(spelling)}(?![\w-])", "~", text)

@@ -2,7 +2,6 @@
 
 import re
 import zipfile
-import zlib
 from collections.abc import Collection
 from pathlib import Path
 from typing import Literal
@@ -12,6 +11,7 @@ import msgspec
 from torchsmith.binary.raw import mapped
 from torchsmith.sdk.describe import loaded_file
 from torchsmith.sdk.model import Sdk
+from torchsmith.system.archive import ZIP_ERRORS
 from torchsmith.system.errors import TorchsmithError
 from torchsmith.system.files import digest, read_if_present
 from torchsmith.system.home import remembered
@@ -52,7 +52,7 @@ def read_model(path: Path) -> Model:
         try:
             with zipfile.ZipFile(path) as archive:
                 return _read_archive(path, archive)
-        except (zipfile.BadZipFile, zlib.error, EOFError, ValueError, NotImplementedError, RuntimeError, OSError):
+        except ZIP_ERRORS:
             return Model(path, "truncated")
     if b"version https://git-lfs" in start:
         return Model(path, "pointer")

@@ -12,6 +12,7 @@ from torchsmith.system.errors import TorchsmithError
 from torchsmith.system.files import absolute, read_text
 
 _DEEPEST_IMPORT = 8
+_DEEPEST_ELEMENT = 64
 _LONGEST_VALUE = 1 << 16
 
 
@@ -65,9 +66,12 @@ def read_configurations(path: Path) -> list[Configuration]:
 
 def _parsed(path: Path) -> ElementTree.Element:
     try:
-        return ElementTree.fromstring(read_text(path))
+        root = ElementTree.fromstring(read_text(path))
     except ElementTree.ParseError as error:
         raise TorchsmithError(f"{path} is not valid XML: {error}", "Mend that line.") from None
+    if root.find("/".join("*" * _DEEPEST_ELEMENT)) is not None:
+        raise TorchsmithError(f"{path} is nested more than {_DEEPEST_ELEMENT} deep", "Check that it is the right file.")
+    return root
 
 
 def _unescaped(text: str) -> str:

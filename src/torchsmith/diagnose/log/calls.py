@@ -156,4 +156,6 @@ def _with_response_files(words: Sequence[str], folder: Path) -> Iterator[str]:
     for word in words:
         is_there = word.startswith("@") and os.path.isfile(folder / word[1:])
         text = read_if_present(folder / word[1:]) if is_there else ""
-        yield from split_words(text, windows=True) if text else [word]
+        # Only for GCC and its kin can a word start with a single quote.
+        is_posix = re.search(r"(?:^|\s)'", text) and not text.count("'") % 2 and '"' not in text and "\\" not in text
+        yield from split_words(text, windows=not is_posix) if text else [word]

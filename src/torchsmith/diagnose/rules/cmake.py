@@ -6,7 +6,7 @@ from pathlib import Path
 
 from torchsmith.diagnose.advice import typed
 from torchsmith.diagnose.case import Case
-from torchsmith.diagnose.finding import Finding, Kind, listed
+from torchsmith.diagnose.finding import Finding, Kind
 from torchsmith.diagnose.log.text import line_of
 from torchsmith.diagnose.registry import log_rule
 from torchsmith.diagnose.sdks import sdk_around, titled
@@ -15,6 +15,7 @@ from torchsmith.sdk.nvidia import find_nvidia
 from torchsmith.sdk.spec import DEFAULT_RELEASE
 from torchsmith.system.files import read_if_present
 from torchsmith.system.target import host_target
+from torchsmith.system.text import listed
 
 TORCH_PACKAGE_NOT_FOUND = Kind(
     "torch-package-not-found",

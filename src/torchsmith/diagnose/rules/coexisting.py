@@ -8,10 +8,11 @@ from torchsmith.binary.loader.by_name import short_name
 from torchsmith.binary.loader.model import Loaded
 from torchsmith.diagnose.advice import typed
 from torchsmith.diagnose.case import Case
-from torchsmith.diagnose.finding import Finding, Kind, listed
+from torchsmith.diagnose.finding import Finding, Kind
 from torchsmith.diagnose.log.text import line_of
 from torchsmith.diagnose.program import Program, why_loaded
 from torchsmith.diagnose.registry import log_rule, program_rule, shown_by_program
+from torchsmith.system.text import listed
 
 OPENMP_DUPLICATE = Kind(
     "openmp-duplicate",

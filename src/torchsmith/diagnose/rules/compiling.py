@@ -7,7 +7,7 @@ from pathlib import Path
 
 from torchsmith.diagnose.advice import Advice
 from torchsmith.diagnose.case import Case
-from torchsmith.diagnose.finding import Finding, Kind, listed
+from torchsmith.diagnose.finding import Finding, Kind
 from torchsmith.diagnose.log.calls import file_name
 from torchsmith.diagnose.log.text import line_of
 from torchsmith.diagnose.registry import log_rule
@@ -16,6 +16,7 @@ from torchsmith.diagnose.sdks import has_header, index_of, titled
 from torchsmith.sdk.model import Sdk
 from torchsmith.sdk.spec import DEFAULT_RELEASE
 from torchsmith.system.files import read_if_present
+from torchsmith.system.text import listed
 
 INCLUDE_PATH = Kind(
     "include-path",

@@ -1,19 +1,22 @@
 """The CUDA backend, the GPU and the toolkit."""
 
 import re
-import shutil
 
 from torchsmith.diagnose.advice import Advice, typed
 from torchsmith.diagnose.case import Case
-from torchsmith.diagnose.finding import Finding, Kind, dotted, listed
+from torchsmith.diagnose.finding import Finding, Kind
 from torchsmith.diagnose.log.text import line_of
 from torchsmith.diagnose.program import Program, why_loaded
 from torchsmith.diagnose.registry import log_rule, program_rule, shown_by_program
 from torchsmith.diagnose.sdks import index_of, titled
+from torchsmith.recipe.gnu import kept_linked
+from torchsmith.sdk.anchors import USUAL_ANCHOR
 from torchsmith.sdk.gpu import find_gpus, runs_on
 from torchsmith.sdk.model import Sdk, cuda_version_of
 from torchsmith.sdk.nvidia import find_nvidia
+from torchsmith.system.process import find_program
 from torchsmith.system.target import host_target
+from torchsmith.system.text import dotted, listed
 from torchsmith.toolchain.cuda import newest_host_compilers
 
 CUDA_LIB_DROPPED = Kind(
@@ -44,7 +47,6 @@ NVCC_HOST_MISMATCH = Kind(
     explains=("cmake-cuda-toolkit",),
 )
 
-USUAL_ANCHOR = "?warp_size@cuda@at@@YAHXZ"
 _CUDA_BACKEND = r"(lib)?torch_cuda(_cu|_cpp)?\.(so|dll)"
 _ASKS_FOR_CUDA = re.compile(r"_ZN5torch4cuda|_ZN2at6detail12getCUDAHooks|\?\w+@cuda@torch@@|\?getCUDAHooks@")
 _FOR_THIS_GPU = "`torchsmith sdk install latest --device auto`"
@@ -52,7 +54,8 @@ _FOR_THIS_GPU = "`torchsmith sdk install latest --device auto`"
 
 def keep_cuda_linked(sdk: Sdk | None, advice: Advice, *, is_windows: bool) -> str:
     if not is_windows:
-        return advice.link_with("-Wl,--no-as-needed", "-ltorch_cuda", "-lc10_cuda") + "."
+        names = [name for name in sdk.libraries if "_cuda" in name] if sdk else []
+        return advice.link_with(kept_linked(f"-l{name}" for name in names or ("torch_cuda", "c10_cuda"))) + "."
     anchors = sdk.anchors if sdk and sdk.anchors else (USUAL_ANCHOR,)
     return (
         f"{advice.link_with(*(f'/INCLUDE:{anchor}' for anchor in anchors))}, with torch_cuda.lib among the libraries."
@@ -237,13 +240,13 @@ def host_compiler_refused(case: Case) -> Finding | None:
         )
     else:
         names = [f"g++-{major}" for major in range(limits.get("gcc", 0), 6, -1)]
-        older = next(filter(shutil.which, names), next(iter(names), "g++-N"))
+        older = next(filter(find_program, names), next(iter(names), "g++-N"))
         use = (
             case.advice.configure_with(f"CMAKE_CUDA_HOST_COMPILER={older}")
             if case.log.mentions("cmake")
             else f"Give nvcc {typed('-ccbin', older)}"
         )
-        fix = f"{use}{'' if shutil.which(older) else ', after installing it'}."
+        fix = f"{use}{'' if find_program(older) else ', after installing it'}."
     return NVCC_HOST_MISMATCH.found(
         "The CUDA toolkit does not accept so new a host compiler",
         [line_of(sign), family in limits and f"{header} accepts {family} up to {limits[family]}"],

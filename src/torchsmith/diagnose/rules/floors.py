@@ -10,12 +10,13 @@ from torchsmith.binary.model import Binary
 from torchsmith.binary.versions import above_floor, newest_tag, numbers_of, unmet_versions
 from torchsmith.diagnose.advice import typed
 from torchsmith.diagnose.case import Case
-from torchsmith.diagnose.finding import Finding, Kind, dotted, listed
+from torchsmith.diagnose.finding import Finding, Kind
 from torchsmith.diagnose.log.text import line_of
 from torchsmith.diagnose.program import Program, why_loaded
 from torchsmith.diagnose.registry import loader_log_rule, log_rule, program_rule
 from torchsmith.diagnose.sdks import TORCH_LIBRARY, KnownSdks, titled
 from torchsmith.system.errors import DamagedFileError
+from torchsmith.system.text import dotted, listed
 
 _CONSEQUENCES = ("symbol-missing", "sdk-deps-missing", "torch-version-skew")
 GLIBC_FLOOR = Kind(

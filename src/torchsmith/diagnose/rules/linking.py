@@ -6,13 +6,14 @@ from collections.abc import Sequence
 
 from torchsmith.diagnose.advice import typed
 from torchsmith.diagnose.case import Case
-from torchsmith.diagnose.finding import Finding, Kind, listed
+from torchsmith.diagnose.finding import Finding, Kind
 from torchsmith.diagnose.log.calls import file_name
 from torchsmith.diagnose.log.text import line_of
 from torchsmith.diagnose.registry import log_rule
 from torchsmith.diagnose.sdks import TORCH_LIBRARY, titled
 from torchsmith.sdk.companions import is_from_nvidia, missing_libraries, nvidia_requirements
 from torchsmith.sdk.model import Sdk
+from torchsmith.system.text import listed
 
 SDK_DEPS_MISSING = Kind(
     "sdk-deps-missing",

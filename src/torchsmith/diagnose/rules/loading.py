@@ -14,7 +14,7 @@ from torchsmith.binary.loader.walk import without_library_path
 from torchsmith.binary.loader.windows import in_any_case
 from torchsmith.diagnose.advice import typed
 from torchsmith.diagnose.case import Case
-from torchsmith.diagnose.finding import Finding, Kind, counted, listed
+from torchsmith.diagnose.finding import Finding, Kind
 from torchsmith.diagnose.log.calls import file_name, library_name
 from torchsmith.diagnose.log.text import line_of
 from torchsmith.diagnose.log.undefined import Undefined
@@ -27,6 +27,7 @@ from torchsmith.diagnose.rules.symbols import MISSING_LINK_LIB, abi_mismatch, th
 from torchsmith.diagnose.sdks import TORCH_LIBRARY, index_of, sdk_around, titled
 from torchsmith.sdk.companions import is_from_nvidia
 from torchsmith.system.errors import DamagedFileError
+from torchsmith.system.text import counted, listed
 
 SO_NOT_FOUND = Kind(
     "so-not-found",
@@ -125,6 +126,8 @@ def _way_to_load(absent: Absent, copy: Path, program: Program) -> str:
             f"Copy the DLLs of {typed(copy.parent)} beside {program.name},"
             f" or run {typed('torchsmith', 'bundle', program.root.path, '--sdk', copy.parent, '-o', 'dist')}."
         )
+    if program.system == "macos" and not absent.name.startswith("@rpath/"):
+        return f"Run {typed('install_name_tool', '-change', absent.name, copy, absent.importer)}."
     if program.system == "macos":
         return (
             f"Run {typed('install_name_tool', '-add_rpath', copy.parent, program.root.path)}, or link with that -rpath."

@@ -17,7 +17,7 @@ from torchsmith.diagnose.files.model import (
     operators_absent_from,
     read_model,
 )
-from torchsmith.diagnose.finding import Finding, Kind, listed
+from torchsmith.diagnose.finding import Finding, Kind
 from torchsmith.diagnose.log.calls import file_name
 from torchsmith.diagnose.log.text import line_of
 from torchsmith.diagnose.registry import log_rule
@@ -26,6 +26,7 @@ from torchsmith.diagnose.sdks import TORCH_LIBRARY, titled
 from torchsmith.sdk.model import Sdk
 from torchsmith.sdk.spec import version_key
 from torchsmith.system.files import file_contains
+from torchsmith.system.text import listed
 
 FILE_PATH_CWD = Kind(
     "file-path-cwd",

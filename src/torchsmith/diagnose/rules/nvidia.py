@@ -6,12 +6,13 @@ from pathlib import Path
 from torchsmith.binary.loader.by_name import absent_companions, opened_by
 from torchsmith.diagnose.advice import typed
 from torchsmith.diagnose.case import Case
-from torchsmith.diagnose.finding import Finding, Kind, listed
+from torchsmith.diagnose.finding import Finding, Kind
 from torchsmith.diagnose.log.text import line_of
 from torchsmith.diagnose.program import Program, why_loaded
 from torchsmith.diagnose.registry import log_rule, program_rule, shown_by_program
 from torchsmith.sdk.nvidia import find_nvidia
 from torchsmith.system.target import host_target, parse_target
+from torchsmith.system.text import listed
 
 LAZY_LIB_MISSING = Kind(
     "lazy-lib-missing",

@@ -11,7 +11,7 @@ from torchsmith.binary.loader.model import Loaded
 from torchsmith.binary.raw import mapped
 from torchsmith.diagnose.advice import Advice, typed
 from torchsmith.diagnose.case import Case
-from torchsmith.diagnose.finding import Finding, Kind, counted
+from torchsmith.diagnose.finding import Finding, Kind
 from torchsmith.diagnose.log.text import line_of
 from torchsmith.diagnose.program import Program
 from torchsmith.diagnose.registry import log_rule, program_rule
@@ -20,6 +20,7 @@ from torchsmith.sdk.model import Sdk
 from torchsmith.system.errors import DamagedFileError
 from torchsmith.system.files import read_if_present
 from torchsmith.system.target import Target, host_target, target_of
+from torchsmith.system.text import counted
 
 WRONG_PLATFORM_SDK = Kind(
     "wrong-platform-sdk",

@@ -10,13 +10,15 @@ from torchsmith.binary.library import file_version
 from torchsmith.binary.loader.system import DEBUG_RUNTIME, VC_RUNTIME
 from torchsmith.diagnose.advice import Advice, typed
 from torchsmith.diagnose.case import Case
-from torchsmith.diagnose.finding import Finding, Kind, dotted, listed
+from torchsmith.diagnose.finding import Finding, Kind
 from torchsmith.diagnose.log.calls import file_name
 from torchsmith.diagnose.log.text import line_of
 from torchsmith.diagnose.program import Program, why_loaded
 from torchsmith.diagnose.registry import loader_log_rule, log_rule, program_rule, shown_by_program
 from torchsmith.diagnose.sdks import TORCH_LIBRARY, titled
+from torchsmith.recipe.msvc import runtime_of
 from torchsmith.sdk.model import Sdk
+from torchsmith.system.text import dotted, listed
 
 WIN_DEBUG_RELEASE = Kind(
     "win-debug-release",
@@ -61,7 +63,7 @@ def runtime_clash(files: Sequence[Path], sdk: Sdk | None, advice: Advice) -> Fin
     # Where nothing insists, as without the standard library's headers, the default runtime still shows the flag.
     flags = insisted or {path: one.default_runtimes for path, one in asked.items() if one.default_runtimes}
     libraries = [flag for path in flags if path.suffix.lower() == ".lib" for flag in sorted(flags[path])]
-    wanted = ("MDd" if sdk.debug else "MD") if sdk else next(iter(libraries), "MD")
+    wanted = runtime_of(sdk) if sdk else next(iter(libraries), "MD")
     odd = [path for path, own in flags.items() if own != {wanted}]
     if not odd or not (sdk or len(set().union(*flags.values())) > 1):
         return None
@@ -102,7 +104,7 @@ def linker_sees_two_runtimes(case: Case) -> Finding | None:
     wanted = flags[0] if flags and is_library else "MD"
     which = file_name(newcomer[1]) if newcomer and is_library else "a library"
     fix = f"{use_runtime(wanted, case.advice)} Or get a build of {which} for the program's runtime."
-    if wanted != (needed := "MDd" if case.sdk and case.sdk.debug else "MD") and not TORCH_LIBRARY.fullmatch(which):
+    if wanted != (needed := runtime_of(case.sdk)) and not TORCH_LIBRARY.fullmatch(which):
         fix = f"Use a build of {which} that is made with `/{needed}`, as libtorch is, and compile the program so too."
     return WIN_DEBUG_RELEASE.found(
         f"The program and {which} use different C++ runtimes"
@@ -157,15 +159,16 @@ def strings_garbled_on_the_way(case: Case) -> Finding | None:
 
 @program_rule
 def runtime_older_than_torch(program: Program) -> Finding | None:
-    newest = max(program.torch_files, key=lambda one: one.binary.linker_version, default=None)
+    users = [*(one.binary for one in program.torch_files), program.root] if program.torch_files else []
+    newest = max(users, key=lambda one: one.linker_version, default=None)
     for runtime in program.map.named(r"msvcp140\.dll") if newest else ():
         version = file_version(runtime.path)
-        if newest and version and version[:2] < _FIRST_INCOMPATIBLE <= newest.binary.linker_version:
+        if newest and version and version[:2] < _FIRST_INCOMPATIBLE <= newest.linker_version:
             is_private = runtime.path.parent.name.lower() != "system32"
             remove = f"Delete {typed(runtime.path)}, or replace it with a current copy. " if is_private else ""
             return VC_RUNTIME_OLD.found(
                 f"msvcp140.dll {dotted(version)} is too old for {newest.path.name}",
-                [why_loaded(runtime), f"{newest.path} was linked by MSVC {dotted(newest.binary.linker_version)}"],
+                [why_loaded(runtime), f"{newest.path} was linked by MSVC {dotted(newest.linker_version)}"],
                 f"{remove}Update Microsoft's redistributable: {REDISTRIBUTABLE}.",
                 proven=True,
             )

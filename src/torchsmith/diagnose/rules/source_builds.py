@@ -7,8 +7,13 @@ from torchsmith.diagnose.case import Case
 from torchsmith.diagnose.finding import Finding, Kind
 from torchsmith.diagnose.log.text import line_of
 from torchsmith.diagnose.registry import log_rule
-from torchsmith.system.memory import BYTES_FOR_A_JOB, OUT_OF_MEMORY_SIGNS, out_of_memory_kills, usable_memory
-from torchsmith.system.process import usable_cores
+from torchsmith.system.memory import (
+    BYTES_FOR_A_JOB,
+    OUT_OF_MEMORY_SIGNS,
+    out_of_memory_kills,
+    usable_cores,
+    usable_memory,
+)
 from torchsmith.system.windows import allows_long_paths
 
 SRC_OOM = Kind(
@@ -47,8 +52,6 @@ ENABLE_LONG_PATHS = (
     r" `reg add HKLM\SYSTEM\CurrentControlSet\Control\FileSystem /v LongPathsEnabled /t REG_DWORD"
     " /d 1 /f`. Also run `git config --global core.longpaths true`."
 )
-
-_KILLED = 137
 
 
 @log_rule

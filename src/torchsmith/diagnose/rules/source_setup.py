@@ -9,13 +9,14 @@ from torchsmith.binary.library import read_binary
 from torchsmith.diagnose.advice import typed
 from torchsmith.diagnose.case import Case
 from torchsmith.diagnose.files.cmake_cache import CMakeCache
-from torchsmith.diagnose.finding import Finding, Kind, listed
+from torchsmith.diagnose.finding import Finding, Kind
 from torchsmith.diagnose.log.text import line_of
 from torchsmith.diagnose.registry import log_rule
 from torchsmith.project.gitmodules import has_files, submodules_of
 from torchsmith.system.errors import DamagedFileError
 from torchsmith.system.files import file_contains, read_text
 from torchsmith.system.target import host_target
+from torchsmith.system.text import listed
 
 SRC_PYTHON_DEPS = Kind(
     "src-python-deps",

@@ -10,13 +10,14 @@ from torchsmith.binary.library import read_binary
 from torchsmith.binary.loader.linux import system_folders
 from torchsmith.diagnose.advice import Advice
 from torchsmith.diagnose.case import Case
-from torchsmith.diagnose.finding import Finding, Kind, counted, listed
+from torchsmith.diagnose.finding import Finding, Kind
 from torchsmith.diagnose.log.calls import file_name, library_name
 from torchsmith.diagnose.log.undefined import Undefined
 from torchsmith.diagnose.registry import loader_log_rule, log_rule
 from torchsmith.diagnose.sdks import TORCH_LIBRARY, index_of, is_in_headers, titled
 from torchsmith.sdk.model import Sdk
 from torchsmith.sdk.spec import DEFAULT_RELEASE
+from torchsmith.system.text import counted, listed
 
 MISSING_LINK_LIB = Kind(
     "missing-link-lib",

@@ -17,7 +17,8 @@ from torchsmith.source.overlay.macros import INSTRUCTION_SETS, BuildFacts, is_ke
 from torchsmith.system.errors import BuildFailedError
 from torchsmith.system.files import absolute, digest, sha256_of, stamp
 from torchsmith.system.home import load_record, save_record
-from torchsmith.system.process import capture, join_words, usable_cores
+from torchsmith.system.memory import usable_cores
+from torchsmith.system.process import capture, join_words
 from torchsmith.system.report import Reporter
 
 _VENDORED = (

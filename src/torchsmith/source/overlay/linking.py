@@ -9,7 +9,6 @@ from torchsmith.app.setup import BuildOptions, Setup
 from torchsmith.binary.elf import Definition
 from torchsmith.binary.library import elf_definitions
 from torchsmith.binary.names import demangled, short_name
-from torchsmith.diagnose.finding import listed
 from torchsmith.recipe.gnu import link_flags
 from torchsmith.source.overlay.compiling import Unit
 from torchsmith.source.overlay.limits import Refused
@@ -17,6 +16,7 @@ from torchsmith.system.errors import BuildFailedError
 from torchsmith.system.files import digest, stamp, write_if_changed
 from torchsmith.system.process import Outcome, capture, join_words
 from torchsmith.system.report import Reporter
+from torchsmith.system.text import listed
 
 _JUMPS = {
     "x86_64": "jmp *{slot}(%rip)",

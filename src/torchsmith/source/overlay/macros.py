@@ -43,8 +43,6 @@ class BuildFacts(msgspec.Struct, frozen=True):
 
 
 def facts_of(sdk: Sdk) -> BuildFacts:
-    if "torch_cpu" not in sdk.libraries:
-        raise Refused(f"libtorch {sdk.label} has no libtorch_cpu")
     facts = remembered(
         "build-facts", digest(sdk.root, sdk.fingerprint, stamp([__file__])), BuildFacts, lambda: _read(sdk)
     )

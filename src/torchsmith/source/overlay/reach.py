@@ -31,7 +31,7 @@ class Reach(msgspec.Struct):
 
 
 def reach_of(units: Sequence[Unit], sdk: Sdk) -> dict[str, Reach]:
-    libraries = [sdk.libraries[name] for name in ("c10", "torch_cpu") if name in sdk.libraries]
+    libraries = [sdk.libraries[name] for name in ("c10", "torch_cpu")]
     exported = frozenset().union(*map(exported_names, libraries))
     reaches = {unit.name: Reach() for unit in units}
     for unit in units:

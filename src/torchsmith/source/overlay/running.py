@@ -2,7 +2,6 @@
 
 import os
 import re
-import shutil
 import struct
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -17,7 +16,7 @@ from torchsmith.sdk.model import Sdk
 from torchsmith.source.overlay.compiling import Unit
 from torchsmith.system.errors import TorchsmithError, UsageError
 from torchsmith.system.files import absolute
-from torchsmith.system.process import Command, capture
+from torchsmith.system.process import Command, capture, find_program
 from torchsmith.system.target import host_target
 
 _TOO_EARLY = 1 << 63
@@ -35,7 +34,7 @@ def is_python(program: str) -> bool:
 
 def identify(program: str) -> tuple[str, Sdk | None]:
     """The real program, and the SDK that it uses. A shim such as pyenv's would load libtorch in each of its shells."""
-    path = shutil.which(program)
+    path = find_program(program)
     if path and is_python(program):
         python, _, module = capture([path, "-c", _FIND_TORCH]).text.strip().partition("\n")
         if not module:
@@ -52,7 +51,7 @@ def identify(program: str) -> tuple[str, Sdk | None]:
 def program_in(sdk: Sdk, program: str) -> str:
     """Some wheels ship PyTorch's own test programs."""
     own = [str(sdk.root / folder / program) for folder in ("bin", "test")]
-    if found := next(filter(None, map(shutil.which, [program, *own])), None):
+    if found := next(filter(None, map(find_program, [program, *own])), None):
         return str(absolute(found))
     advice = f"Write it as ./{program}." if os.path.isfile(program) else f"Neither PATH nor {sdk.root / 'bin'} has it."
     if program.startswith("test_") and not os.path.isfile(program):

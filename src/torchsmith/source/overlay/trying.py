@@ -15,7 +15,6 @@ from torchsmith.app.running import runner_for
 from torchsmith.app.sanitizers import runtime_to_preload, sanitizer_environment
 from torchsmith.app.setup import BuildOptions, Setup, set_up
 from torchsmith.binary.names import short_name
-from torchsmith.diagnose.finding import listed
 from torchsmith.sdk.model import Sdk
 from torchsmith.source.changes import file_in
 from torchsmith.source.checkout import Checkout, checkout_around, find_checkout, version_numbers
@@ -31,6 +30,7 @@ from torchsmith.system.files import digest
 from torchsmith.system.home import cache_folder, locked
 from torchsmith.system.process import Command, call
 from torchsmith.system.report import Reporter
+from torchsmith.system.text import listed
 
 
 class Trial(msgspec.Struct, frozen=True):

@@ -1,0 +1,75 @@
+"""Does what the manual says, word for word."""
+
+import sys
+
+import pytest
+from support.commands import need
+from support.manual import DOCS, blocks_of, follow
+from support.miniature import write_tree
+from support.windows import VCXPROJ
+
+
+def test_the_guide_to_a_first_program(shell):
+    follow("program.md", shell)
+
+
+def test_the_guide_to_an_existing_project(shell, folder):
+    need("make")
+    write_tree(folder, {"app.vcxproj": VCXPROJ})
+    follow("existing-project.md", shell)
+
+
+def test_the_guide_to_errors(shell):
+    follow("errors.md", shell)
+
+
+@pytest.mark.long
+def test_the_guide_to_boards(cross_shell):
+    follow("board.md", cross_shell)
+
+
+def test_the_python_api_builds_and_checks_a_program(shell, folder, cpu_sdk):
+    (example,) = (block.text for block in blocks_of(DOCS / "scripts.md") if block.language == "python")
+    script = f"""\
+{example}
+import subprocess
+subprocess.run(command, check=True)
+print(sdk.version, sdk.device, sdk.target, sdk.root, recipe.cxx_standard, api.check("app"), sep="|")
+subprocess.run(["g++", "main.cpp", f"-L{{recipe.runtime_dirs[0]}}", "-ltorch_cpu", "-o", "lost"], check=True)
+print(api.check("lost", sdk=sdk)[0].id, api.find_sdk(target="zynqmp", sdk="2.9.1").target)
+try:
+    api.find_sdk("1.9.0", offline=True)
+except api.TorchsmithError as error:
+    print(error.cause)
+"""
+    write_tree(folder, {"main.cpp": "namespace at { int get_num_threads(); }\nint main() { at::get_num_threads(); }"})
+    result = shell(sys.executable, "-c", script)
+    facts, found, refusal = result.stdout.splitlines()
+    assert facts == f"2.13.0|cpu|linux-x86_64|{cpu_sdk}|20|[]"
+    assert (found, "1.9.0" in refusal, result.stderr) == ("so-not-found linux-aarch64", True, "")
+    shell("./app")
+
+
+@pytest.mark.parametrize(
+    ("name", "script"),
+    [
+        (
+            "bash",
+            'eval "$(torchsmith completion bash)"; COMP_WORDS=(torchsmith run --target rpi); COMP_CWORD=3\n'
+            '_torchsmith_completion torchsmith; echo "${COMPREPLY[@]}"',
+        ),
+        (
+            # zsh completes only at a terminal, so its own function takes the place of the one that draws the list.
+            "zsh",
+            'autoload compinit; compinit -uD; eval "$(torchsmith completion zsh)"; compadd() { echo ${(P)@[-1]} }\n'
+            "words=(torchsmith run --target rpi); CURRENT=4; $_comps[torchsmith]",
+        ),
+        ("fish", "torchsmith completion fish | source; complete -C 'torchsmith run --target rpi'"),
+    ],
+    ids=["bash", "zsh", "fish"],
+)
+def test_a_shell_completes_the_projects_own_boards(cold, folder, name, script):
+    need(name)
+    write_tree(folder, {"torchsmith.toml": '[boards.rpi-camera]\nlike = "rpi4"\n'})
+    result = cold(name, "-c", script, env={"HOME": folder}, status=None)
+    assert sorted(result.stdout.split()) == ["rpi-camera", "rpi4", "rpi5"], result.stderr
