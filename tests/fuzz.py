@@ -1,4 +1,4 @@
-"""Fuzzes one of support/readers.py, for five minutes. The other arguments are libFuzzer's. A crash lands in crashes/."""
+"""Fuzzes one of support/readers.py, for five minutes. The other arguments are libFuzzer's."""
 
 import os
 import subprocess
@@ -57,7 +57,7 @@ def projects(folder):
         '[{"directory": ".", "file": "a.cpp", "command": "g++ -std=c++14 -Itorch/include -DA=1 -c a.cpp"}]',
         '{ // note\n"a": {"b": [{"name": "c"},], /* more */ }}',
         "CMAKE_HOME_DIRECTORY:INTERNAL=a\nCMAKE_PROJECT_NAME:STATIC=Torch\nCMAKE_CXX_COMPILER:FILEPATH=g++\n",
-        'format = 1\nsdk = "2.13.0"\n[boards.a]\nlike = "rpi4"\n[targets.a]\nsdk = "b"\n[profiles.c]\nset = { A = 1 }\n',
+        'format = 1\nsdk = "2.13.0"\n[boards.a]\nlike = "rpi4"\n[profiles.c]\nset = { A = 1 }\n',
     ]
     miniature.write_tree(folder, {str(number): text for number, text in enumerate(texts)})
 
@@ -68,12 +68,8 @@ def main(reader, *options):
         os.chdir(name)
         (seeds := Path(name, "seeds")).mkdir()
         {"binary": binaries, "archive": archives, "log": logs, "project": projects}[reader](seeds)
-        usual = [
-            "-max_total_time=300",
-            "-timeout=5",
-            "-rss_limit_mb=1024",
-            f"-artifact_prefix={HERE}/crashes/{reader}-",
-        ]
+        usual = ["-max_total_time=300", "-timeout=5", "-rss_limit_mb=1024"]
+        usual += [f"-artifact_prefix={HERE}/crashes/{reader}-"]
         atheris.Setup(
             [__file__, str(seeds), *usual, *options], lambda data: readers.read(reader, data, Path(name, "in"))
         )

@@ -56,10 +56,10 @@ def sole_writer(path: Path, reporter: Reporter) -> Iterator[None]:
 
 
 def is_locked(path: Path) -> bool:
-    if not path.parent.is_dir():
-        return False
-    with try_lock(path, blocking=False) as is_free:
+    # Where no lock file can be made, nobody holds one.
+    with suppress(OSError), try_lock(path, blocking=False) as is_free:
         return not is_free
+    return False
 
 
 @contextmanager

@@ -12,7 +12,7 @@ SOURCES = {
     "torch.cpp": "",
 }
 HEADERS = {
-    "include/ATen/ATen.h": "#pragma once\nnamespace at { int half(); }\n",
+    "include/ATen/ATen.h": "#pragma once\n#define TORCH_API\nnamespace at { TORCH_API int half(); }\n",
     "include/torch/csrc/api/include/torch/torch.h": "#pragma once\n#include <torch/all.h>\n",
     "include/torch/csrc/api/include/torch/all.h": "#pragma once\n#include <ATen/ATen.h>\n"
     "namespace torch { template <class T> T answer(T more) { return 2 * at::half() + more; } }\n",
