@@ -26,7 +26,7 @@ def binaries(folder):
         [*clang, "-shared", "--target=armv7-linux-gnueabihf", "-o", "arm.so"],
         [*clang, "-shared", "--target=arm64-apple-macos14", "-Wl,-undefined,dynamic_lookup,-rpath,a", "-o", "a.dylib"],
         [*clang, "-c", "--target=x86_64-windows-msvc", "-Xclang", "--dependent-lib=msvcrt", "-o", "a.obj"],
-        [LLVM / "lld-link", "/dll", "/noentry", "/force", "/export:?two@@YAHXZ", "a.obj"],
+        [LLVM / "lld-link", "/dll", "/noentry", "/nodefaultlib", "/force", "/export:?two@@YAHXZ", "a.obj"],
         [LLVM / "llvm-ar", "rc", "elf.a", "elf.o"],
         [LLVM / "llvm-lib", "a.obj", "/out:static.lib"],
     ):

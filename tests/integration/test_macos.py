@@ -9,6 +9,13 @@ from support.commands import need
 from support.miniature import write_tree
 from support.windows import LLVM
 
+SYSTEM = """\
+--- !tapi-tbd
+tbd-version: 4
+targets: [arm64-macos]
+install-name: /usr/lib/libSystem.B.dylib
+...
+"""
 LISTS = """\
 cmake_minimum_required(VERSION 3.18)
 project(app CXX)
@@ -20,7 +27,7 @@ target_link_libraries(app torch)
 
 @pytest.fixture
 def for_mac(once, installed):
-    """The options of a build. Only a Mac has libc++ to link, so its names are left to the loader."""
+    """The options of a build. Only a Mac has its own libraries to link, so their names are left to the loader."""
     need(LLVM / "clang++", LLVM / "ld64.lld", "/usr/lib/llvm-19/include/c++/v1")
     zig = Path(find_spec("ziglang").origin).parent / "lib"
 
@@ -28,9 +35,9 @@ def for_mac(once, installed):
         script = f"""#!/bin/sh
 exec {LLVM}/clang++ --target=arm64-apple-macos14 -Qunused-arguments -isysroot '{folder}' -nostdinc++ \\
   -isystem {LLVM.parent}/include/c++/v1 -idirafter '{zig}/libc/include/any-darwin-any' \\
-  -fuse-ld=lld -nostdlib++ -L'{zig}/libc/darwin' -Wl,-undefined,dynamic_lookup "$@"
+  -fuse-ld=lld -nostdlib++ -Wl,-undefined,dynamic_lookup "$@"
 """
-        write_tree(folder, {"clang++": script})
+        write_tree(folder, {"clang++": script, "usr/lib/libSystem.tbd": SYSTEM})
         (folder / "clang++").chmod(0o755)
 
     sdk = installed("2.13.0", "--target", "macos-arm64")

@@ -36,7 +36,7 @@ import subprocess
 subprocess.run(command, check=True)
 print(sdk.version, sdk.device, sdk.target, sdk.root, recipe.cxx_standard, api.check("app"), sep="|")
 subprocess.run(["g++", "main.cpp", f"-L{{recipe.runtime_dirs[0]}}", "-ltorch_cpu", "-o", "lost"], check=True)
-print(api.check("lost", sdk=sdk)[0].id, api.find_sdk(target="zynqmp", sdk="2.9.1").target)
+print(api.check("lost", sdk=sdk)[0].severity, api.find_sdk(target="zynqmp", sdk="2.9.1").target)
 try:
     api.find_sdk("1.9.0", offline=True)
 except api.TorchsmithError as error:
@@ -46,7 +46,7 @@ except api.TorchsmithError as error:
     result = shell(sys.executable, "-c", script)
     facts, found, refusal = result.stdout.splitlines()
     assert facts == f"2.13.0|cpu|linux-x86_64|{cpu_sdk}|20|[]"
-    assert (found, "1.9.0" in refusal, result.stderr) == ("so-not-found linux-aarch64", True, "")
+    assert (found, "1.9.0" in refusal, result.stderr) == ("error linux-aarch64", True, "")
     shell("./app")
 
 

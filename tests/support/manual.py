@@ -36,4 +36,4 @@ def follow(guide, shell):
     outputs = shell("bash", "-c", "\n".join(script)).stdout.split("=== next\n")[1:]
     assert any(shown)
     for promised, output in zip(shown, outputs, strict=True):
-        assert promised in output
+        assert re.search(".*".join(map(re.escape, re.split(r" ?\.\.\. ?", promised))), output), output

@@ -2,7 +2,6 @@
 
 import io
 import shutil
-from contextlib import suppress
 
 from torchsmith.binary import coff, library
 from torchsmith.binary.rewrite import elf, macho, strip
@@ -22,13 +21,16 @@ from torchsmith.system.report import Reporter
 
 
 def _relink(path):
-    if rewriter := {"elf": elf, "mach-o": macho}.get(library.format_of(path)):
-        rewriter.relink(path, ["lib"], dict.fromkeys(library.read_binary(path).needed, "other"))
+    binary = library.read_binary(path)
+    if library.format_of(path) == "elf" and binary.needed:
+        elf.relink(path, ["$ORIGIN/lib"], may_inherit=False)
+    elif library.format_of(path) == "mach-o":
+        macho.relink(path, ["@loader_path/lib"], dict.fromkeys(binary.needed, "other"))
 
 
 def _strip(path):
     if library.format_of(path) == "elf" and strip.can_be_stripped(path):
-        strip.strip(path, path.with_name("stripped"))
+        strip.strip(path, path.with_name("stripped"), "a.debug")
 
 
 def _check(path):
@@ -65,13 +67,13 @@ READERS = {
 def read(reader, data, folder):
     """Gives the errors' causes."""
     causes = []
+    folder.mkdir()
     for name, function in READERS[reader]:
-        with suppress(FileNotFoundError):
-            shutil.rmtree(folder)
-        folder.mkdir()
         (folder / name).write_bytes(data)
         try:
             function(folder / name)
         except TorchsmithError as error:
             causes.append(error.cause)
+        (folder / name).unlink()
+    shutil.rmtree(folder)
     return causes

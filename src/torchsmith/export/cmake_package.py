@@ -120,6 +120,8 @@ def _targets(recipe: Recipe) -> list[str]:
                 "SHARED",
                 IMPORTED_LOCATION=cmake_list([loaded_file(path)]),
                 IMPORTED_IMPLIB=cmake_list([path] if path.suffix == ".lib" else []),
+                # CMake adds an rpath for a name with @rpath, and only on a Mac does it read that from the file.
+                IMPORTED_SONAME=cmake_list([f"@rpath/{path.name}"] if path.suffix == ".dylib" else []),
                 INTERFACE_LINK_LIBRARIES=below,
             )
         )

@@ -222,6 +222,21 @@ def _intruders(program: Program) -> list[Loaded]:
 
 
 @program_rule
+def falls_back_on_the_systems_libtorch(program: Program) -> Finding | None:
+    named, loaded = program.sdks.named, program.sdk
+    if not (named and loaded) or named.version == loaded.version or named.target != loaded.target:
+        return None
+    if (first := program.torch_files[0]).reason not in ("ld.so.cache", "a system folder"):
+        return None
+    return LIB_SHADOWING.found(
+        f"{program.name} has no path to libtorch {named.label}, and loads the system's {loaded.label} in its place",
+        [why_loaded(first), f"--sdk names {named.root}"],
+        f"{program.advice.link_with(f'-Wl,-rpath,{named.library_dir}')}.",
+        proven=True,
+    )
+
+
+@program_rule
 def shadowed_by_a_variable(program: Program) -> Finding | None:
     intruders = [
         one for one in _intruders(program) if TORCH_LIBRARY.fullmatch(one.path.name) or is_from_nvidia(one.name)
