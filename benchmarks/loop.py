@@ -21,6 +21,7 @@ from torchsmith.toolchain.parts import parts_folder
 # A compiler cache or a flag of the user's would reach some builders and not others.
 _DROPPED = ("CXX", "CXXFLAGS", "LDFLAGS", "CMAKE_CXX_COMPILER_LAUNCHER", "CMAKE_BUILD_TYPE", "CI", "TORCHSMITH_")
 _RUNS = 9
+_ROUNDS = 3
 
 
 class Workshop:
@@ -57,13 +58,17 @@ class Workshop:
             self.cache("finish")
             costs.append(self.rebuild())
         self.cache("finish")
-        return Cost(statistics.median(cost.seconds for cost in costs), max(cost.peak_megabytes for cost in costs))
+        return _median(costs)
 
     def no_change(self, count: int) -> float:
         return max(self._checked(self.build.again).seconds for _ in range(count))
 
     def cache(self, command: str) -> float:
         return measure([[TORCHSMITH, "cache", command]], self.folder, self.environment).seconds
+
+
+def _median(costs: Sequence[Cost]) -> Cost:
+    return Cost(statistics.median(cost.seconds for cost in costs), max(cost.peak_megabytes for cost in costs))
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
@@ -96,7 +101,7 @@ class Loop:
     peer: Peer
     scratch: Path
     edits: int
-    """For torchsmith. A peer's rebuild is long and steady, and is timed once."""
+    """For torchsmith. A peer's rebuild is long, and is timed once for those."""
     stock_rebuilds: dict[str, float] = field(default_factory=dict)
 
     def _workshop(self, subject: Subject, builder: Builder, home: str = "warm", peer: Peer | None = None) -> Workshop:
@@ -114,14 +119,19 @@ class Loop:
             print(f"\nThe follow-up work for {subject.header} took {seconds:.0f} s.", flush=True)
 
     def _time_program(self, subject: Subject) -> _Program:
-        stock_first, stock = self._peers_times(subject, builders.stock_cmake)
+        peer = self._workshop(subject, builders.stock_cmake)
+        stock_first = peer.first()
         with_pch = self._peers_times(subject, builders.cmake_with_pch)[1].seconds
         cold = self._workshop(subject, builders.torchsmith_sources, home=f"cold-{subject.name}")
         cold_times = cold.first(), cold.rebuild().seconds
         cold.cache("stop")
         self._warm_up(subject)
         warm = self._workshop(subject, builders.torchsmith_sources)
-        warm_times = warm.first(), warm.rebuilds(self.edits), warm.no_change(self.edits)
+        warm_first = warm.first()
+        # In turns, since a shared machine's speed drifts by more than the differences that matter here.
+        rounds = [(warm.rebuilds(self.edits), peer.rebuild()) for _ in range(_ROUNDS)]
+        rebuild, stock = (_median(costs) for costs in zip(*rounds, strict=True))
+        warm_times = warm_first, rebuild, warm.no_change(self.edits)
         self.stock_rebuilds[subject.name] = stock.seconds
         print(f"{subject.name}: {_against(warm_times[1].seconds, stock.seconds)}", file=sys.stderr)
         return _Program(stock_first, stock, with_pch, *cold_times, *warm_times)

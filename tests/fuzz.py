@@ -3,14 +3,18 @@
 import os
 import subprocess
 import sys
-import tarfile
 import tempfile
-import zipfile
 from pathlib import Path
 
 import atheris
 
-with atheris.instrument_imports(include=["torchsmith", "zipfile"]):
+with atheris.instrument_imports(include=["torchsmith", "zipfile", "tarfile"]):
+    # Something has imported these already, and so without counters.
+    for module in ("zipfile", "tarfile"):
+        sys.modules.pop(module, None)
+    import tarfile
+    import zipfile
+
     from support import miniature, readers
     from support.windows import LLVM, VCXPROJ
 

@@ -11,7 +11,7 @@ from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from torchsmith.bundle.contents import MANIFEST
-from torchsmith.system.archive import ZIP_ERRORS
+from torchsmith.system.archive import shows_damage
 
 # 1980, the earliest that a zip file can say.
 _TIME = 315532800
@@ -82,6 +82,8 @@ def holds_a_bundle(path: Path) -> bool:
         else:
             with tarfile.open(path) as tar:
                 names = [first.name for first in [tar.next()] if first]
-    except (tarfile.TarError, *ZIP_ERRORS):
+    except Exception as error:
+        if not shows_damage(error):
+            raise
         return False
     return any(PurePosixPath(name).name == MANIFEST for name in names)

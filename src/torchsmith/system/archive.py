@@ -4,20 +4,23 @@ import errno
 import shutil
 import stat
 import zipfile
-import zlib
 from collections.abc import Callable
 from pathlib import Path, PurePosixPath
 
-from torchsmith.system.errors import DamagedFileError
+from torchsmith.system.errors import DamagedFileError, TorchsmithError
 from torchsmith.system.report import Reporter
 from torchsmith.system.windows import unlimited
 
 MAX_ENTRIES = 200_000
 MAX_UNPACKED_BYTES = 40 << 30
 MAX_DEPTH = 64
-ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError, OverflowError, OSError)
 _FAULTS_OF_THE_DISK = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EACCES, errno.EPERM, errno.EIO)
 _MAX_LINK_BYTES = 4096
+
+
+def shows_damage(error: Exception) -> bool:
+    """zipfile has no one error for a damaged archive: each decompressor raises its own, and so does a bad offset."""
+    return not isinstance(error, TorchsmithError) and getattr(error, "errno", None) not in _FAULTS_OF_THE_DISK
 
 
 def unpack(archive: Path, destination: Path, wanted: Callable[[PurePosixPath], bool], reporter: Reporter) -> None:
@@ -36,8 +39,8 @@ def unpack(archive: Path, destination: Path, wanted: Callable[[PurePosixPath], b
                 _check_inside(destination / _path_of(entry), destination, entry, archive)
     except (FileExistsError, NotADirectoryError, IsADirectoryError):
         raise _refused(archive, "has two entries in one place") from None
-    except ZIP_ERRORS as error:
-        if isinstance(error, OSError) and error.errno in _FAULTS_OF_THE_DISK:
+    except Exception as error:
+        if not shows_damage(error):
             raise
         raise DamagedFileError(
             f"{archive.name} is truncated, damaged or not a zip file ({error})", "Download it again."

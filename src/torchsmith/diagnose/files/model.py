@@ -11,7 +11,7 @@ import msgspec
 from torchsmith.binary.raw import mapped
 from torchsmith.sdk.describe import loaded_file
 from torchsmith.sdk.model import Sdk
-from torchsmith.system.archive import ZIP_ERRORS
+from torchsmith.system.archive import shows_damage
 from torchsmith.system.errors import TorchsmithError
 from torchsmith.system.files import digest, read_if_present
 from torchsmith.system.home import remembered
@@ -52,7 +52,9 @@ def read_model(path: Path) -> Model:
         try:
             with zipfile.ZipFile(path) as archive:
                 return _read_archive(path, archive)
-        except ZIP_ERRORS:
+        except Exception as error:
+            if not shows_damage(error):
+                raise
             return Model(path, "truncated")
     if b"version https://git-lfs" in start:
         return Model(path, "pointer")
