@@ -1,4 +1,4 @@
-"""What once crashed a reader under `dev.py fuzz`, and files that are too deep or too large."""
+"""What once crashed a reader, and files that are too deep or too large."""
 
 from pathlib import Path
 
