@@ -84,6 +84,7 @@ def test_run_builds_only_the_chosen_program_and_sees_new_ones(shell, folder):
     assert "Did you mean tool?" in shell.torchsmith("run", "--bin", "tol", status=2).stderr
 
 
+@pytest.mark.long
 def test_the_package_checks_the_version_and_the_stock_one_can_be_had(shell, folder):
     project(folder, "find_package(Torch 2.1 REQUIRED)\nfind_package(Torch 2.13.0 EXACT REQUIRED)\n")
     assert "kineto" not in shell.torchsmith("build").stderr

@@ -88,6 +88,7 @@ def test_device_auto_asks_the_driver(cold, server, tmp_path):
     assert cold.json("sdk", "install", "2.14.1", "--device", "auto", env={"PATH": path})["device"] == "cu126"
 
 
+@pytest.mark.long
 def test_a_lock_gives_another_machine_the_same_archives_or_an_error(cold, server, folder, tmp_path):
     requires = ['nvidia-cudnn-cu13==9.1; platform_system == "Linux"', "sympy"]
     publish(server, "2.14.1", "cu130", cuda="13.0", needs=["libcudnn.so.9"], requires=requires)

@@ -252,6 +252,7 @@ def wait_for_module_build(shell):
         time.sleep(0.05)
 
 
+@pytest.mark.long
 def test_one_module_survives_an_interrupt_a_kill_rivals_and_damage(cold, folder, cpu_sdk):
     write_tree(folder, {f"{name}.cpp": TENSOR + MESSAGE for name in "abc"})
     cold.environment["LIBTORCH"] = str(cpu_sdk)

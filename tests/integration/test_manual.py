@@ -13,6 +13,7 @@ def test_the_guide_to_a_first_program(shell):
     follow("program.md", shell)
 
 
+@pytest.mark.long
 def test_the_guide_to_an_existing_project(shell, folder):
     need("make")
     write_tree(folder, {"app.vcxproj": VCXPROJ})

@@ -90,7 +90,8 @@ def test_a_meson_project(shell, folder, cpu_sdk, tmp_path):
     assert f"{odd_sdk}/lib/libtorch_cpu.so" in shell("ldd", "plain/app").stdout
 
 
-@pytest.mark.parametrize("is_unchanged", [pytest.param(True, marks=pytest.mark.long), False])
+@pytest.mark.long
+@pytest.mark.parametrize("is_unchanged", [True, False])
 def test_a_qmake_project(shell, folder, odd_sdk, is_unchanged):
     need("qmake6", "make")
     main = "#include <QString>\n#undef slots\n" + sum_of_ones('QString("four").size()')

@@ -52,7 +52,8 @@ def test_one_program_builds_and_runs_on_each(shell, folder, request, name):
 
 
 @pytest.mark.parametrize(
-    "name", ["cpu_sdk", "conda_sdk", "debian_sdk", pytest.param("cuda_sdk", marks=pytest.mark.long)]
+    "name",
+    ["cpu_sdk", "debian_sdk", *(pytest.param(name, marks=pytest.mark.long) for name in ("cuda_sdk", "conda_sdk"))],
 )
 def test_the_recipe_agrees_with_the_stock_package_but_for_the_intended_differences(shell, folder, request, name):
     sdk = request.getfixturevalue(name)
@@ -116,7 +117,7 @@ def stock_crutches(shell, name, sdk):
 @pytest.mark.parametrize(
     ("spec", "target", "cxx11_abi", "last_runtime_dir"),
     [
-        ("2.5.1", "linux-aarch64", False, "torch.libs"),
+        pytest.param("2.5.1", "linux-aarch64", False, "torch.libs", marks=pytest.mark.long),
         ("2.13.0", "macos-arm64", None, "lib"),
         ("2.13.0", "windows-x86_64", None, "lib"),
     ],

@@ -39,6 +39,7 @@ def test_infer_loads_torchscript_and_an_aotinductor_package(shell, folder, pytho
         assert float(printed.split()[-1]) == pytest.approx(expected, rel=1e-4)
 
 
+@pytest.mark.long
 def test_extension_is_called_from_cpp_and_from_python(shell, cpu_sdk, python_with_torch):
     shell.torchsmith("new", "clip", "--template", "extension")
     report = shell.torchsmith("test", "clip", "--sdk", cpu_sdk, env=activated(shell, python_with_torch)).stdout

@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 
 # Python has audit events for opening and listing, but none for these.
 _UNAUDITED = ("stat", "lstat", "access", "readlink")
+# These only decide the number of jobs, and look new to each process.
+_RESOURCE_LIMITS = ("/proc/self/cgroup", "/sys/fs/cgroup")
 
 
 class _Observer:
@@ -106,7 +108,7 @@ class RecordingConsole(Console):
         for path in [*modules, *tools]:
             observer.see(path)
         for path, first in observer.first_seen.items():
-            if path == mark or path.endswith(".draft") or "__pycache__" in path:
+            if path == mark or path.startswith(_RESOURCE_LIMITS) or path.endswith(".draft") or "__pycache__" in path:
                 continue
             is_listed = path in observer.listed
             state = state_of(status_of(path), is_listed=is_listed)

@@ -70,7 +70,11 @@ def test_a_cross_build_takes_the_fast_path_and_its_bundle_runs(cross_shell, fold
     shutil.rmtree(folder / "dist")
 
 
-@pytest.mark.parametrize("options", [[], ["--no-accelerate"], ["--compiler", LLVM / "clang++"]], ids=str)
+@pytest.mark.parametrize(
+    "options",
+    [[], ["--no-accelerate"], pytest.param(["--compiler", LLVM / "clang++"], marks=pytest.mark.long)],
+    ids=str,
+)
 def test_each_toolchain_keeps_to_the_boards_glibc(cross_shell, folder, options):
     write_tree(folder, {"main.cpp": WAITING})
     assert cross_shell.torchsmith("run", "main.cpp", *ZYNQMP, *options).stdout == "1"
@@ -78,6 +82,7 @@ def test_each_toolchain_keeps_to_the_boards_glibc(cross_shell, folder, options):
     assert newest_glibc(cross_shell, "main") <= 28
 
 
+@pytest.mark.long
 def test_with_no_cross_gcc_the_bundled_clang_builds(cross_shell, folder):
     (tools := folder / "tools").mkdir()
     for name in ("sh", "qemu-aarch64", "torchsmith"):
@@ -95,6 +100,7 @@ def test_a_library_that_needs_a_newer_glibc_is_named(cross_shell, folder):
     assert "GLIBC_2.36" in messages
 
 
+@pytest.mark.long
 def test_openmp_uses_libtorchs_own_runtime(cross_shell, folder):
     source = """\
 #include <omp.h>
@@ -111,6 +117,7 @@ int main() {
     cross_shell.torchsmith("run", "main.cpp", *ZYNQMP, env={"CXXFLAGS": "-fopenmp"}, status=3)
 
 
+@pytest.mark.long
 def test_a_project_finds_the_packages_of_a_boards_own_files(cross_shell, folder, old_system):
     shutil.copytree(old_system, board := folder / "board", symlinks=True)
     package = "Name: camera\nDescription: a\nVersion: 1\nCflags: -DFROM_PKG_CONFIG=4\n"
@@ -143,6 +150,7 @@ def test_qemu_gets_its_own_name_for_a_processor(cross_shell, folder):
     assert "emulated-cpu" in cross_shell.torchsmith("run", "main.cpp", "--target", "unknown", status=1).stderr
 
 
+@pytest.mark.long
 def test_an_instruction_that_the_board_lacks_shows_in_qemu(cross_shell, folder):
     write_tree(folder, {"main.cpp": ATOMIC, "torchsmith.toml": '[boards.newer]\nlike = "zynqmp"\ncpu = "cortex-a76"\n'})
     cross_shell.torchsmith("run", "main.cpp", "--target", "newer")
@@ -164,6 +172,7 @@ def test_a_projects_tests_run_in_qemu(cross_shell, folder):
     assert newest_glibc(cross_shell, cross_shell.json("build", *ZYNQMP)["programs"]["demo"]) <= 28
 
 
+@pytest.mark.long
 def test_plain_cmake_builds_with_the_toolchain_file_and_with_an_ides_preset(cross_shell, folder):
     write_tree(folder, PROJECT)
     cmake, ctest = build_tool("cmake"), build_tool("ctest")
@@ -187,6 +196,7 @@ def test_the_printed_flags_serve_a_plain_cross_compiler(cross_shell, folder, old
     assert cross_shell("qemu-aarch64", "-L", old_system, "./main").stdout == "1"
 
 
+@pytest.mark.long
 def test_a_yocto_sdk_is_read_from_its_file_which_is_not_run(cross_shell, folder):
     """A stand-in: Debian's cross GCC and glibc, in the folders and under the names that such an SDK has."""
     native, system = folder / "sdk/sysroots/x86_64/usr/bin", folder / "sdk/sysroots/cortexa53"

@@ -131,6 +131,7 @@ def assert_signature_holds(path):
     assert b"".join(hashlib.sha256(page).digest() for page in pages) == data[at + hashes :][: count * size]
 
 
+@pytest.mark.long
 def test_a_macos_bundle_from_the_real_wheel_passes_check(shell, folder, installed):
     libraries = installed("2.13.0", "--target", "macos-arm64") / "lib"
     write_tree(folder, {"main.c": "int aoti_torch_dtype_float32(void); int main() { aoti_torch_dtype_float32(); }"})

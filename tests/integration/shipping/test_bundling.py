@@ -157,11 +157,17 @@ def test_an_update_does_not_write_through_a_link_to_the_users_data(built, folder
     assert (folder / "trained/a.pt").read_text() == "mine"
 
 
-def test_an_empty_folder_is_filled_from_within_as_a_mounted_volume_must_be(built, folder):
+@pytest.mark.parametrize("around_it", ["rw", "ro"])
+def test_a_mounted_volume_is_filled_from_within(built, folder, around_it):
+    need("unshare", "mount")
     (folder / "volume/.bundle.1234.draft").mkdir(parents=True)
-    before = folder.stat().st_mtime_ns
-    built.torchsmith("bundle", "../app", "-o", ".", cwd=folder / "volume")
-    assert folder.stat().st_mtime_ns == before
+    before = set(folder.iterdir())
+    script = f"""
+        mount --bind "$1" "$1" && mount --bind "$1/volume" "$1/volume" && mount -o remount,bind,{around_it} "$1" &&
+        cd "$1/volume" && torchsmith bundle ../app -o .
+    """
+    built("unshare", "--map-root-user", "--mount", "sh", "-c", script, "sh", folder)
+    assert set(folder.iterdir()) == before
     assert run_bare(folder / "volume/app") == "42\n"
 
 

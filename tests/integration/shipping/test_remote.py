@@ -67,6 +67,7 @@ def copied(result):
     return sum(map(int, re.findall(r"copied (\d+) file", result.stderr)))
 
 
+@pytest.mark.long
 def test_a_program_runs_there_and_only_what_changed_is_copied(shell, folder, tmp_path, board):
     write_tree(folder, {"main.cpp": ECHO, "other.cpp": ECHO, "data/my model.pt": "one"})
     run = ("run", "main.cpp", "--on", board, "--include", "data")

@@ -69,11 +69,12 @@ def windows_python(once, shared, conda_create):
     def fill(folder):
         conda_create(folder, "--platform=win-64", "python=3.11")
         project = tomllib.loads((REPOSITORY / "pyproject.toml").read_text())["project"]
-        # pip tests markers against this machine. Newer Hypothesis needs a DLL that Wine 8 lacks.
+        # pip tests markers against this machine. Newer Hypothesis and jsonschema need a DLL that Wine 8 lacks.
         wanted = [
             *(line for line in project["dependencies"] if ";" not in line),
             "colorama",
             "pytest",
+            "jsonschema<4.18",
             "hypothesis<6.140",
         ]
         packages = folder / "Lib/site-packages"

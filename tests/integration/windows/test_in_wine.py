@@ -39,6 +39,7 @@ def test_run_compiles_links_stages_and_does_arithmetic_from_an_ordinary_prompt(w
     windows.torchsmith("run", "main.cpp", "--", "wait", stdin="A", status=ord("A"))
 
 
+@pytest.mark.long
 def test_a_program_that_is_running_does_not_stop_its_rebuild(windows, folder):
     write_tree(folder, {"main.cpp": MAIN.format(first=1)})
     windows.torchsmith("build", "main.cpp", "-o", "app")
@@ -82,6 +83,7 @@ def test_the_fast_path_of_both_compilers_with_debug_information_and_a_long_comma
     assert (module.stdout, "-fmodule-file=" in module.stderr) == ("7 10 15 22\n", True)
 
 
+@pytest.mark.long
 def test_a_cmake_projects_debug_configuration_its_tests_and_its_presets(windows, folder):
     lists = """\
 cmake_minimum_required(VERSION 3.10)
