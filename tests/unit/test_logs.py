@@ -73,10 +73,12 @@ def test_a_log_alone_gives_one_likely_finding_however_it_was_saved(kind, words, 
 
 
 @pytest.mark.parametrize(("kind", "words", "text"), LOGS, ids=[log[0] for log in LOGS])
-def test_a_failure_is_found_in_the_middle_of_a_long_log(kind, words, text, monkeypatch):
-    monkeypatch.setattr(excerpt, "CHUNK_BYTES", 1 << 15)
-    filler = "".join(f"[{number}/9000] Building CXX object part{number}.o\n" for number in range(1500))
-    assert [one.id for one in findings_in((filler + text + filler).encode())] == [kind]
+def test_a_failure_is_found_in_the_middle_and_at_the_end_of_a_long_log(kind, words, text, monkeypatch):
+    monkeypatch.setattr(excerpt, "CHUNK_BYTES", 1 << 12)
+    monkeypatch.setattr(excerpt, "_END_CHARACTERS", 1 << 11)
+    filler = "".join(f"[{number}/9000] Building CXX object part{number}.o\n" for number in range(210))
+    for log in (filler + text + filler, filler + text):
+        assert [one.id for one in findings_in(log.encode())] == [kind]
 
 
 @pytest.mark.parametrize("text", [text for kind, _, text in ALL if kind == "unrelated"])

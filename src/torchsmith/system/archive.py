@@ -37,14 +37,21 @@ def unpack(archive: Path, destination: Path, wanted: Callable[[PurePosixPath], b
             # A later link can change where an earlier one leads.
             for entry in filter(_is_link, entries):
                 _check_inside(destination / _path_of(entry), destination, entry, archive)
-    except (FileExistsError, NotADirectoryError, IsADirectoryError):
-        raise _refused(archive, "has two entries in one place") from None
     except Exception as error:
+        if _shows_a_taken_place(error):
+            raise _refused(archive, "has two entries in one place") from None
         if not shows_damage(error):
             raise
         raise DamagedFileError(
             f"{archive.name} is truncated, damaged or not a zip file ({error})", "Download it again."
         ) from None
+
+
+def _shows_a_taken_place(error: Exception) -> bool:
+    if isinstance(error, PermissionError):
+        # What Windows says of a folder that is opened as a file.
+        return bool(error.filename) and Path(error.filename).is_dir()
+    return isinstance(error, FileExistsError | NotADirectoryError | IsADirectoryError)
 
 
 def _path_of(entry: zipfile.ZipInfo) -> PurePosixPath:

@@ -155,14 +155,19 @@ def drop(entry: Path, *, dry_run: bool = False) -> bool:
 
 @contextmanager
 def _alone_with(entry: Path, *, may_write: bool) -> Iterator[None]:
-    if sys.platform == "win32" or not (entry.is_dir() if may_write else mark_of(entry).exists()):
-        # On Windows, a folder with an open file in it cannot be renamed.
+    mark = mark_of(entry)
+    if sys.platform == "win32":
+        # Windows renames no file that is open, not even to its own name.
+        with suppress(FileNotFoundError, NotADirectoryError):
+            mark.replace(mark)
         yield
-        return
-    import fcntl
+    elif entry.is_dir() if may_write else mark.exists():
+        import fcntl
 
-    with mark_of(entry).open("a") as mark:
-        fcntl.flock(mark, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        with mark.open("a") as opened:
+            fcntl.flock(opened, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            yield
+    else:
         yield
 
 

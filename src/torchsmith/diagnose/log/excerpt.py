@@ -106,6 +106,8 @@ def _unwrapped(text: str) -> str:
         for index, line in enumerate(lines[:-1])
         if len(line) == width and lines[index + 1][:8] != line[:8] and not _NEW_MESSAGE.match(lines[index + 1])
     }
-    if not _NARROWEST_CONSOLE <= width <= _WIDEST_CONSOLE or len(cut) < (1 if width in _CONSOLE_WIDTHS else 2):
+    # A line that is merely repeated says nothing about a console.
+    unlike = len({lines[index] for index in cut})
+    if not _NARROWEST_CONSOLE <= width <= _WIDEST_CONSOLE or unlike < (1 if width in _CONSOLE_WIDTHS else 2):
         return text
     return "".join(line if index in cut else f"{line}\n" for index, line in enumerate(lines))
