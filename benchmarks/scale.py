@@ -6,6 +6,7 @@ import subprocess
 import tempfile
 import zipfile
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 from benchmarks.builders import TORCHSMITH
@@ -66,8 +67,9 @@ def print_table(sdk: Sdk, scratch: Path) -> None:
     for title, (job, size) in _JOBS.items():
         costs = []
         for factor in (1, 10):
-            with tempfile.TemporaryDirectory(dir=scratch) as name:
-                words, status = job(sdk, Path(name), size * factor)
+            # A command's peak memory starts at that of its parent, so another process makes the input.
+            with tempfile.TemporaryDirectory(dir=scratch) as name, ProcessPoolExecutor(1) as maker:
+                words, status = maker.submit(job, sdk, Path(name), size * factor).result()
                 environment = {**os.environ, "TORCHSMITH_HOME": f"{name}/home"}
                 costs.append(measure_one([TORCHSMITH, *words], Path(name), environment, status)[0])
         usual, large = costs

@@ -102,7 +102,8 @@ paths = st.lists(st.sampled_from(["a", "a", "b", "b", "..", ".", "", "C:", "a\\.
 
 
 @settings(max_examples=400)
-@given(st.lists(st.tuples(paths.filter(bool), st.none() | paths), max_size=4, unique_by=lambda entry: entry[0]))
+@pytest.mark.filterwarnings("ignore:Duplicate name")
+@given(st.lists(st.tuples(paths.filter(bool), st.none() | paths), max_size=4))
 @example([("a", "."), ("b", "a/.."), ("b/x", None)])
 @example([("a/b", ".."), ("b", "a/b/.."), ("b/x", "y")])
 @example([("b", "a/.."), ("a", "."), ("b/x", "y")])
