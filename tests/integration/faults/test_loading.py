@@ -5,6 +5,7 @@ import re
 import shutil
 from pathlib import Path
 
+import pytest
 from support.bundles import SQUARE
 from support.commands import need
 from support.faults import STRINGS, THREADS, assert_sound, checked, explained, links
@@ -144,6 +145,7 @@ def test_a_truncated_library_is_named(shell, folder, cpu_sdk):
     shell("./a.out")
 
 
+@pytest.mark.long
 def test_arm_illegal_instruction(cross_shell, folder, installed):
     shell = cross_shell
     write_tree(folder, {"main.cpp": SQUARE})

@@ -95,6 +95,7 @@ def test_custom_ops_unregistered(shell, cpu_sdk):
     assert_sound(shell, "custom.pt", "load")
 
 
+@pytest.mark.long
 def test_model_newer_than_runtime(shell, folder, debian_sdk):
     write_tree(
         folder,
