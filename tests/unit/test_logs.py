@@ -28,7 +28,7 @@ ALL = [
 LOGS = [log for log in ALL if log[0] != "unrelated"]
 FOUND_IN_FILES_ALONE = {
     *("src-generated-edit", "symbol-missing", "symbol-not-exported", "damaged-file"),
-    *("tool-missing", "setting-broken", "disk-full", "src-system-library"),
+    *("setting-broken", "disk-full", "src-system-library"),
 }
 
 

@@ -4,10 +4,11 @@ import shutil
 from collections.abc import Callable
 from pathlib import Path
 
-from torchsmith.diagnose.doctor.checks import DISK_FULL, SETTING_BROKEN, TOOL_MISSING, Results, problem
+from torchsmith.diagnose.doctor.checks import DISK_FULL, SETTING_BROKEN, Results, problem
 from torchsmith.diagnose.finding import Kind
 from torchsmith.diagnose.rules.source_builds import SRC_OOM, SRC_WIN_LONG_PATHS
 from torchsmith.diagnose.rules.source_setup import SRC_PYTHON_DEPS, SRC_SYSTEM_LIBRARY, submodules_absent
+from torchsmith.diagnose.rules.tools import TOOL_MISSING
 from torchsmith.source.cmake_code import is_on
 from torchsmith.source.configure import find_flatc, refuse_long_paths
 from torchsmith.source.cuda import cuda_variables

@@ -24,6 +24,7 @@ from torchsmith.diagnose.rules.loading import LIB_SHADOWING
 from torchsmith.diagnose.rules.nvidia import TENSORRT_NOT_FOUND
 from torchsmith.diagnose.rules.platforms import UNSUPPORTED_COMPILER, WRONG_PLATFORM_SDK
 from torchsmith.diagnose.rules.source_builds import ENABLE_LONG_PATHS, SRC_OOM, SRC_WIN_LONG_PATHS
+from torchsmith.diagnose.rules.tools import TOOL_MISSING
 from torchsmith.diagnose.sdks import LOOK_ONLY, TORCH_LIBRARY, titled
 from torchsmith.project.choice import SdkRequest, choose_sdk
 from torchsmith.project.cmake_lists import sdk_named_by
@@ -50,12 +51,6 @@ from torchsmith.toolchain.compiler import describe_compiler
 from torchsmith.toolchain.cuda import choose_host_compiler
 from torchsmith.toolchain.system import emulator_for
 
-TOOL_MISSING = Kind(
-    "tool-missing",
-    sign="A finding of `doctor`",
-    cause="A compiler, a workload of Visual Studio or a build tool is absent or too old.",
-    proof="The search that a build makes.",
-)
 SETTING_BROKEN = Kind(
     "setting-broken",
     sign="A finding of `doctor`",

@@ -16,6 +16,7 @@ _MANAGERS = {
 }
 _OTHER_NAMES = {
     "g++": {"dnf": "gcc-c++", "zypper": "gcc-c++", "pacman": "gcc"},
+    "ninja": {"apt-get": "ninja-build", "dnf": "ninja-build", "winget": "Ninja-build.Ninja"},
     "ccache": {"winget": "Ccache.Ccache"},
 }
 
