@@ -4,6 +4,7 @@ import json
 import shutil
 
 import pytest
+from support.commands import need
 from support.faults import STRINGS, THREADS, cmake_lists
 from support.miniature import write_tree
 
@@ -66,7 +67,7 @@ def test_run_leaves_the_programs_environment_as_it_was(shell, folder):
 def test_check_reads_the_database_that_cmake_writes(shell, folder, cpu_sdk):
     lines = ["target_link_libraries(demo torch)", "target_compile_options(demo PRIVATE -std=c++14)"]
     write_tree(folder, {"main.cpp": "#include <torch/torch.h>\n", "CMakeLists.txt": cmake_lists(*lines[:1])})
-    configure = ["cmake", "-Bbuild", f"-DCMAKE_PREFIX_PATH={cpu_sdk}", "-DCMAKE_EXPORT_COMPILE_COMMANDS=ON"]
+    configure = ["cmake", "-Bbuild", "-GNinja", f"-DCMAKE_PREFIX_PATH={cpu_sdk}", "-DCMAKE_EXPORT_COMPILE_COMMANDS=ON"]
     shell(*configure)
     assert shell.json("check", "build")["findings"] == []
     write_tree(folder, {"CMakeLists.txt": cmake_lists(*lines)})
@@ -76,6 +77,7 @@ def test_check_reads_the_database_that_cmake_writes(shell, folder, cpu_sdk):
 
 
 def test_doctor_finds_this_machine_ready(shell, cpu_sdk):
+    need("ccache", "nvcc")
     report = shell.json("doctor")
     assert [one for one in report["findings"] if one["severity"] == "error"] == []
     facts = json.dumps(report["facts"])

@@ -13,6 +13,7 @@ from support.schema import check_output
 
 REPOSITORY = Path(__file__).parents[2]
 SCRIPTS = Path(sys.executable).parent
+WITH_PRIVATE_MOUNTS = ("unshare", "--map-root-user", "--mount")
 
 
 def need(*tools):
@@ -20,7 +21,18 @@ def need(*tools):
     if missing := [
         str(tool) for tool in tools if not (Path(tool).exists() if "/" in str(tool) else shutil.which(tool))
     ]:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"not installed: {', '.join(missing)} (see .ci/run)")
+        _cannot_run(f"not installed: {', '.join(missing)} (see .ci/run)")
+
+
+def need_private_mounts():
+    """The kernel refuses them in a chroot, and so do most containers."""
+    need("unshare", "mount")
+    if refusal := subprocess.run([*WITH_PRIVATE_MOUNTS, "true"], capture_output=True, text=True).stderr:
+        _cannot_run(refusal)
+
+
+def _cannot_run(reason):
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
 
 
 class Shell:

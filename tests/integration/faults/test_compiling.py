@@ -15,6 +15,7 @@ CHECK_SYNTAX = ("-fsyntax-only", "main.cpp")
 
 @pytest.mark.parametrize("compiler", ["g++", "clang++-19"])
 def test_include_path(shell, folder, cpu_sdk, compiler):
+    need(compiler)
     write_tree(folder, {"main.cpp": "#include <torch/version.h>\n"})
     command = [compiler, f"-I{cpu_sdk}/include", *CHECK_SYNTAX]
     shell(*command, *explained(shell, "include-path", *command).typed())

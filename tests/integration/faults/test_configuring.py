@@ -2,6 +2,7 @@
 
 import pytest
 from support.checkout import write_checkout
+from support.commands import SCRIPTS, need
 from support.faults import THREADS, checked, cmake_lists, explained
 from support.miniature import write_tree
 
@@ -11,6 +12,7 @@ CONFIGURE = ("cmake", "-S", ".", "-B", "build")
 
 @pytest.fixture
 def project(folder):
+    need("make")
     return write_tree(folder, {"main.cpp": THREADS, "CMakeLists.txt": cmake_lists(LINKED)})
 
 
@@ -18,6 +20,13 @@ def builds_and_runs(shell, *options):
     shell(*CONFIGURE, *options)
     shell("cmake", "--build", "build")
     shell("build/demo")
+
+
+@pytest.mark.parametrize(("generator", "words"), [("Unix Makefiles", "needs make"), ("Ninja", "no C++ compiler")])
+def test_tool_missing(shell, folder, generator, words):
+    write_tree(folder, {"CMakeLists.txt": cmake_lists()})
+    only_ours = ("-G", generator, "-DCMAKE_FIND_USE_CMAKE_SYSTEM_PATH=OFF")
+    assert words in explained(shell, "tool-missing", *CONFIGURE, *only_ours, env={"PATH": SCRIPTS}).text
 
 
 def test_torch_package_not_found(shell, project, cpu_sdk):
@@ -75,6 +84,7 @@ def test_nccl_unavailable(shell, project, cuda_sdk):
 
 def test_src_submodules(shell, folder):
     """A small repository stands in for PyTorch's, whose submodules no registry has."""
+    need("git", "make")
     git = ("git", "-c", "user.name=t", "-c", "user.email=t@example.invalid")
     shell.environment |= {"GIT_ALLOW_PROTOCOL": "file"}
     lists = "cmake_minimum_required(VERSION 3.18)\nproject(Torch NONE)\nadd_subdirectory(third_party/cpuinfo)\n"

@@ -32,6 +32,7 @@ def test_libraries_before_the_objects(shell, folder, cpu_sdk):
 
 
 def test_a_saved_log_of_make_is_proven_by_its_command_line(shell, folder, cpu_sdk):
+    need("make")
     rule = f"main: main.cpp\n\t$(CXX) main.cpp -o main {' '.join(links(cpu_sdk, 'torch'))} $(LDLIBS)\n"
     write_tree(folder, {"main.cpp": THREADS, "Makefile": rule})
     failed = shell("make", status=2)

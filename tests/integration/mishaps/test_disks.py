@@ -3,7 +3,7 @@
 import shutil
 
 import pytest
-from support.commands import need, snapshot
+from support.commands import WITH_PRIVATE_MOUNTS, need_private_mounts, snapshot
 from support.miniature import write_tree
 
 # Runs the command on a disk with little room, and again after the disk has grown.
@@ -20,7 +20,7 @@ READ_ONLY = 'mount --bind "$DISK" "$DISK" && mount -o remount,bind,ro "$DISK" &&
 
 @pytest.fixture(autouse=True)
 def tools():
-    need("unshare", "mount")
+    need_private_mounts()
 
 
 def failures_on_a_full_disk(user, disk, *argv, rooms=(0, 4, 16, 40)):
@@ -32,7 +32,7 @@ def failures_on_a_full_disk(user, disk, *argv, rooms=(0, 4, 16, 40)):
     for room in rooms:
         shutil.rmtree(after, ignore_errors=True)
         variables = {"DISK": disk, "CONTENTS": contents, "AFTER": after, "ROOM": room}
-        script = ("unshare", "--map-root-user", "--mount", "sh", "-c", f'cd "$PWD"; {FULL_THEN_NOT}', "sh")
+        script = (*WITH_PRIVATE_MOUNTS, "sh", "-c", f'cd "$PWD"; {FULL_THEN_NOT}', "sh")
         child = user.start(*script, "torchsmith", *argv, env=variables)
         output, errors = child.communicate()
         if child.returncode != 91:
@@ -78,7 +78,7 @@ def test_an_ide_merge_on_a_full_disk_cuts_no_file_short(user, folder):
 
 def test_a_read_only_home_still_answers_questions_and_names_itself_for_the_rest(user, tiny_zip):
     def on_it(*argv, **how):
-        script = ("unshare", "--map-root-user", "--mount", "sh", "-c", READ_ONLY, "sh")
+        script = (*WITH_PRIVATE_MOUNTS, "sh", "-c", READ_ONLY, "sh")
         return user(*script, "torchsmith", *argv, env={"DISK": user.home}, **how)
 
     user.torchsmith("build", "main.cpp", "-o", "app")

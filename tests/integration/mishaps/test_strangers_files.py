@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 from support.checkout import FILES
-from support.commands import snapshot
+from support.commands import need, snapshot
 from support.miniature import under, wheel_files, write_tree, write_zip
 from support.server import serving
 
@@ -34,6 +34,7 @@ class Opens:
 @pytest.fixture
 def sprung(user, folder, tmp_path):
     """Every program, script, hook and pickle in the folder makes this file when it is run."""
+    need("git")
     mark = tmp_path / "sprung"
     script, module = f"#!/bin/sh\necho \"$0\" >> '{mark}'\n", f"open({str(mark)!r}, 'w')\n"
     tools = [f"{place}/{name}" for place in ("bin", "env/bin") for name in ("g++", "c++", "nvcc", "python", "python3")]

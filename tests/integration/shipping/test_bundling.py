@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 from support.bundles import loaded_from_outside, manifest_of, names_in, run_bare
-from support.commands import need, snapshot
+from support.commands import WITH_PRIVATE_MOUNTS, need, need_private_mounts, snapshot
 from support.miniature import write_tree
 
 SOURCES = {
@@ -159,14 +159,14 @@ def test_an_update_does_not_write_through_a_link_to_the_users_data(built, folder
 
 @pytest.mark.parametrize("around_it", ["rw", "ro"])
 def test_a_mounted_volume_is_filled_from_within(built, folder, around_it):
-    need("unshare", "mount")
+    need_private_mounts()
     (folder / "volume/.bundle.1234.draft").mkdir(parents=True)
     before = set(folder.iterdir())
     script = f"""
         mount --bind "$1" "$1" && mount --bind "$1/volume" "$1/volume" && mount -o remount,bind,{around_it} "$1" &&
         cd "$1/volume" && torchsmith bundle ../app -o .
     """
-    built("unshare", "--map-root-user", "--mount", "sh", "-c", script, "sh", folder)
+    built(*WITH_PRIVATE_MOUNTS, "sh", "-c", script, "sh", folder)
     assert set(folder.iterdir()) == before
     assert run_bare(folder / "volume/app") == "42\n"
 

@@ -86,6 +86,7 @@ def test_the_checkouts_linters_find_planted_faults(builder, checkout, commit_all
 
 def test_docs_are_built_tested_and_served(builder, folder, generator_python):
     """The Makefile is a stand-in, since PyTorch's theme comes from GitHub alone."""
+    need("make")
     make = "html:\n\tmkdir -p build/html; command -v python > build/html/index.html\ndoctest:\n\tfalse\n"
     write_checkout(folder, {"docs/Makefile": make})
     assert "need a torch that imports" in builder.torchsmith("source", "docs", status=1).stderr
