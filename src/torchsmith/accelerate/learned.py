@@ -16,7 +16,7 @@ from torchsmith.accelerate.flags import stand_in_flags
 from torchsmith.accelerate.forms import LEARNED_NAME, Learned, Module
 from torchsmith.accelerate.prelude import TORCH_FOLDERS
 from torchsmith.accelerate.preprocessed import read_source, real_folder
-from torchsmith.accelerate.ready_code import left_to_the_linker, name_key
+from torchsmith.accelerate.ready_code import called_by, left_to_the_linker, name_key
 from torchsmith.binary.rewrite.objects import FUNCTION, WEAK, Symbol, read_symbols
 from torchsmith.system.cache import drop, hold, release
 from torchsmith.system.files import absolute, digest, stamp, write_if_changed
@@ -89,8 +89,7 @@ def learn(command: CommandLine, base: Module) -> None:
     # With the base's name in it, the folder is left out of dependency files as the base's own is.
     learned = Learned.over(base, f"{base.folder.name}-{os.urandom(8).hex()}")
     after = _trial(command, learned) if uses and _make(learned, uses) else None
-    # A function that neither the unit nor the modules define would only show as a link error.
-    is_proved = after is not None and after.lacking <= before.lacking
+    is_proved = after is not None and not _lost_functions(before, after, base)
     record = _lesson_file(base, command.sources[0])
     earlier = load_record(record, Lesson)
     if is_proved or stamp([command.sources[0]]) == before.stamp:
@@ -124,6 +123,13 @@ def _trial(command: CommandLine, module: Module) -> _Trial | None:
         symbols = read_symbols(output.read_bytes())
         lacking = left_to_the_linker(symbols, module.code_stores)
         return _Trial(source_stamp, symbols, lacking, extends_a_library(command, depfile, module))
+
+
+def _lost_functions(before: _Trial, after: _Trial, base: Module) -> set[int]:
+    """A function that neither the unit nor the modules define would only show as a link error."""
+    # Optimised code calls more of a library directly than a trial does, as the headers' own code shows.
+    in_libraries = called_by(base.code_stores) - {name_key(symbol.name) for symbol in before.symbols}
+    return after.lacking - before.lacking - in_libraries
 
 
 def _make(learned: Learned, uses: Sequence[str]) -> bool:

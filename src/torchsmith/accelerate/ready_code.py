@@ -101,6 +101,10 @@ def left_to_the_linker(symbols: Sequence[Symbol], stores: Sequence[Path]) -> set
     return _resolve(symbols, list(map(_Store, stores)))[1]
 
 
+def called_by(stores: Sequence[Path]) -> set[int]:
+    return {key for store in map(_Store, stores) for key in store.wants}
+
+
 def add_code(unit: Path, symbols: Sequence[Symbol], stores: Sequence[Path], lld: Path) -> None:
     """`symbols` are those of the object `unit`."""
     if not stores:
