@@ -19,7 +19,7 @@ from torchsmith.toolchain.system import TargetSystem
 
 WRAPPER_NAME = "torchsmith-c++"
 _LAUNCHERS = ("ccache", "sccache", "distcc", "icecc")
-_USUAL_NAMES = ("c++", "g++", "clang++")
+USUAL_COMPILERS = ("c++", "g++", "clang++")
 
 
 class Toolchain(msgspec.Struct, frozen=True):
@@ -69,7 +69,7 @@ def choose_toolchain(
     elif target.system == "windows":
         words = ["cl" if host_target().system == "windows" else "clang-cl"]
         reporter.detail(f"compiler: none is named, and {target} needs {words[0]}")
-    elif words := [name for name in _USUAL_NAMES if find_program(name)][:1]:
+    elif words := [name for name in USUAL_COMPILERS if find_program(name)][:1]:
         reporter.detail(f"compiler: none is named, and {words[0]} is the first on PATH")
     else:
         raise TorchsmithError("no C++ compiler or standard library was found on PATH", INSTALL_A_COMPILER)

@@ -5,6 +5,7 @@ from torchsmith.diagnose.doctor.packages import install_command
 from torchsmith.diagnose.finding import Finding, Kind
 from torchsmith.diagnose.registry import log_rule
 from torchsmith.system.process import find_program
+from torchsmith.toolchain.choice import USUAL_COMPILERS
 
 TOOL_MISSING = Kind(
     "tool-missing",
@@ -36,7 +37,7 @@ def no_build_program(case: Case) -> Finding | None:
 def no_compiler(case: Case) -> Finding | None:
     if not (sign := case.search("No CMAKE_CXX_COMPILER could be found")):
         return None
-    is_absent = bool(case.attempt.command) and not any(map(find_program, ("c++", "g++", "clang++", "cl")))
+    is_absent = bool(case.attempt.command) and not any(map(find_program, (*USUAL_COMPILERS, "cl")))
     return TOOL_MISSING.found(
         "CMake finds no C++ compiler",
         [sign[0], is_absent and "none is on PATH"],
