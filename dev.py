@@ -20,7 +20,7 @@ VENV = ROOT / ".venv"
 SCRIPTS = VENV / ("Scripts" if os.name == "nt" else "bin")
 CHECKS = (["ruff", "check", "."], ["ruff", "format", "--check", "."], ["mypy"], ["lint-imports"])
 # On two cores, a third process works while another waits for a download.
-USUAL_TESTS = ["-m", "not long and not lab", "--numprocesses=3", "--dist=worksteal"]
+USUAL_TESTS = ["-m", "not long and not lab", "--numprocesses=3", "--dist=worksteal", "--timeout=1200"]
 
 
 def set_up(requirement: str) -> None:

@@ -35,6 +35,14 @@ def _cannot_run(reason):
     (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
 
 
+class Child(subprocess.Popen):
+    def __exit__(self, failure, *details):
+        """Popen's own would wait for ever, and a test that failed over a stuck command would never be reported."""
+        if failure:
+            self.kill()
+        super().__exit__(failure, *details)
+
+
 class Shell:
     def __init__(self, folder, **variables):
         self.folder = folder
@@ -53,11 +61,11 @@ class Shell:
         }
         # Windows looks a program up in this process's PATH, not the child's.
         program = shutil.which(argv[0], path=environment["PATH"]) if os.name == "nt" else argv[0]
-        return subprocess.Popen(list(map(str, [program, *argv[1:]])), env=environment, errors="replace", **how)
+        return Child(list(map(str, [program, *argv[1:]])), env=environment, errors="replace", **how)
 
     def __call__(self, *argv, status=0, stdin="", may_trace=False, timeout=1200, **how):
-        child = self.start(*argv, **how)
-        stdout, stderr = child.communicate(stdin, timeout=timeout)
+        with self.start(*argv, **how) as child:
+            stdout, stderr = child.communicate(stdin, timeout=timeout)
         assert status in (None, child.returncode), f"{argv} ended with {child.returncode}:\n{stdout}\n{stderr}"
         assert may_trace or "Traceback (most recent" not in stderr
         return subprocess.CompletedProcess(argv, status, stdout, stderr)
