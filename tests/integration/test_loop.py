@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import sys
 from functools import partial
 from pathlib import Path
 
@@ -125,6 +126,24 @@ def test_watch_runs_again_on_each_save_and_outlives_errors(shell, folder, paths)
             watch.send_signal(signal.SIGINT)
         assert "Traceback" not in watch.stderr.read()
     assert watch.returncode == 130
+
+
+SIGNAL_IN_A_FINALIZER = """
+import signal, subprocess, sys
+from torchsmith.cli.start import main
+
+signal.signal(signal.SIGINT, signal.default_int_handler)
+unsent = [int(sys.argv.pop())]
+subprocess.Popen.__del__ = lambda child: unsent and "deps" in child.args and signal.raise_signal(unsent.pop())
+main()
+"""
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM], ids=lambda number: number.name)
+def test_a_signal_that_lands_in_a_finalizer_still_ends_the_command(shell, folder, number):
+    write_tree(folder, {"main.cpp": "int main() {}"})
+    command = (sys.executable, "-c", SIGNAL_IN_A_FINALIZER, "run", "main.cpp", "--watch", int(number))
+    assert "Exception ignored" not in shell(*command, status=128 + number, timeout=120).stderr
 
 
 def test_watch_refuses_a_wrong_command_at_once(shell):

@@ -1,8 +1,6 @@
 """Fulfils the wishes that compiles have left. As a module, it is the process that does so in the background."""
 
 import os
-import signal
-import sys
 from contextlib import chdir, suppress
 from pathlib import Path
 
@@ -17,6 +15,7 @@ from torchsmith.accelerate.ready_code import UnusableCode
 from torchsmith.accelerate.wishes import Wish, Worker, waiting_wishes, worker_file
 from torchsmith.system.cache import release
 from torchsmith.system.home import load_record, locked, save_record
+from torchsmith.system.interrupts import raise_on_interrupts
 from torchsmith.system.report import Reporter
 
 MOST_LESSONS = 8
@@ -60,6 +59,5 @@ def _fulfil(wish: Wish, command: CommandLine, reporter: Reporter, *, with_lesson
 
 if __name__ == "__main__":
     os.setsid()
-    # An exception, so that drafts are removed on the way out.
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    raise_on_interrupts()
     fulfil_wishes(Reporter(), is_in_background=True)

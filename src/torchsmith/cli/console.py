@@ -173,11 +173,12 @@ def run_to_exit(work: Callable[[], int | None]) -> NoReturn:
     import gc
     import signal
 
+    from torchsmith.system.interrupts import raise_on_interrupts
+
     # Collecting garbage during the imports and at the exit took a fifth of a short command.
     gc.set_threshold(50_000)
     atexit.register(gc.freeze)
-    # An exception, so that child processes are ended and drafts removed on the way out.
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    raise_on_interrupts()
     try:
         sys.exit(work() or 0)
     except KeyboardInterrupt:
