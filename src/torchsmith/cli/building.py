@@ -146,9 +146,12 @@ def new(folder: Path, template: str, sdk: str | None, device: str | None, dry_ru
     from torchsmith.app.new import plan_new
     from torchsmith.system.files import write_if_changed
     from torchsmith.system.process import join_words
+    from torchsmith.system.text import without_secrets
 
     console = Console()
     files = plan_new(folder, template, sdk, device)
+    if sdk and without_secrets(sdk) != sdk:
+        console.note("warning: the address goes into torchsmith.toml with its secret. Keep that out of version control")
     if not dry_run:
         for path, text in files.items():
             write_if_changed(path, text)
