@@ -2,6 +2,7 @@
 
 import re
 import shutil
+import sys
 import time
 from pathlib import Path
 
@@ -34,6 +35,19 @@ int main() {
 }
 """
 PRINTED = "6 1 ArrayRef: invalid index"
+FINISH_WITHOUT_A_LESSONS_CODE = """
+import subprocess, sys
+from torchsmith.accelerate import forms, ready_code
+from torchsmith.cli.start import main
+
+def store_nothing(compiled, store, real=ready_code.store_code):
+    subprocess.run(["g++", "-c", "-xc++", "/dev/null", "-o", compiled], check=True)
+    real(compiled, store)
+
+forms.store_code = store_nothing
+sys.argv[1:] = ["cache", "finish"]
+main()
+"""
 
 
 @pytest.fixture
@@ -76,6 +90,13 @@ def test_each_stage_gives_the_same_output_and_the_same_functions(ahead):
     plain, with_code, with_lesson = (functions for _, functions in results[:3])
     assert len(plain) > 500
     assert plain == with_code == with_lesson
+
+
+def test_a_lesson_that_would_lose_a_function_is_not_kept(ahead):
+    assert build(ahead, INCLUDES + PROGRAM) == WITH_CODE
+    ahead(sys.executable, "-c", FINISH_WITHOUT_A_LESSONS_CODE)
+    assert build(ahead, INCLUDES + PROGRAM + "\n") == WITH_CODE
+    assert ahead("./app").stdout == PRINTED
 
 
 def test_an_edit_may_use_other_templates_or_be_wrong(ahead):

@@ -1,5 +1,8 @@
 """Real CMake on the SDKs' own packages."""
 
+import json
+import shutil
+
 import pytest
 from support.checkout import write_checkout
 from support.commands import SCRIPTS, need
@@ -27,6 +30,17 @@ def test_tool_missing(shell, folder, generator, words):
     write_tree(folder, {"CMakeLists.txt": cmake_lists()})
     only_ours = ("-G", generator, "-DCMAKE_FIND_USE_CMAKE_SYSTEM_PATH=OFF")
     assert words in explained(shell, "tool-missing", *CONFIGURE, *only_ours, env={"PATH": SCRIPTS}).text
+
+
+def test_tool_missing_is_mended_by_the_ninja_that_torchsmith_brings(shell, project, tmp_path):
+    need("g++", "as", "ld")
+    (tools := tmp_path / "tools").mkdir()
+    for name in ("torchsmith", "cmake", "g++", "as", "ld"):
+        (tools / name).symlink_to(shutil.which(name, path=shell.environment["PATH"]))
+    shell.environment["PATH"] = str(tools)
+    found = explained(shell, "tool-missing", *CONFIGURE, "-GNinja", "-DCMAKE_FIND_USE_CMAKE_SYSTEM_PATH=OFF")
+    assert "ninja is not on PATH" in found.text
+    shell(json.loads(shell(*found.typed(-1), "--json").stdout)["programs"]["demo"])
 
 
 def test_torch_package_not_found(shell, project, cpu_sdk):
