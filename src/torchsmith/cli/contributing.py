@@ -21,26 +21,34 @@ _files = click.argument("files", nargs=-1, type=PATH, metavar="[FILE...]")
 @click.option("-I", "include_dirs", multiple=True, type=PATH, metavar="DIR", help="Search DIR for headers.")
 @click.option("-j", "--jobs", type=click.IntRange(min=1), help="Compiles at once. Default: one for each core.")
 @click.option("--compiler", metavar="PATH", help="Use this compiler.")
-@click.option("--report", type=PATH, metavar="FILE", help="Write there, as JSON, all that was replaced and that ran.")
+@click.option(
+    "--report",
+    type=click.Path(readable=False),
+    metavar="FILE",
+    help="Write there, as JSON, all that was replaced and that ran.",
+)
 @options.together(options.sanitize, options.defines, options.sdk, options.target, options.sysroot, options.offline)
 @options.together(options.verbose, options.dry_run)
 def try_edits(
-    files: tuple[Path, ...], arguments: tuple[str, ...], checkout: Path | None, report: Path | None, **given: Any
+    files: tuple[Path, ...], arguments: tuple[str, ...], checkout: Path | None, report: str | None, **given: Any
 ) -> int:
     """Run a command on a prebuilt libtorch, with your edited files in it."""
     from torchsmith.cli.console import JSON_SCHEMA
     from torchsmith.source.overlay.trying import try_files
-    from torchsmith.system.home import save_record
+    from torchsmith.system.outputs import check_output, names_a_folder, text_kind, write_outputs
 
     console = options.console_of(given)
-    if report and report.is_dir():
-        raise click.BadParameter(f"{report} is a folder", param_hint="--report")
+    kind = text_kind("a report", r'(?s)\{\s*"schema": ?\d+,\s*"sdk":.*"overlay":')
+    if report:
+        if names_a_folder(report):
+            raise click.BadParameter(f"{report} is a folder", param_hint="--report")
+        check_output(Path(report), kind)
     trial = try_files(files, arguments, checkout, options.build_options(given), console)
     if given["dry_run"]:
         console.result("".join(f"{command}\n" for command in trial.commands))
     elif report:
         fields = {name: value for name, value in msgspec.structs.asdict(trial).items() if name != "commands"}
-        save_record(report, {"schema": JSON_SCHEMA, **fields})
+        write_outputs({Path(report): msgspec.json.encode({"schema": JSON_SCHEMA, **fields}, enc_hook=str)}, kind)
     if trial.overlay and not arguments:
         console.result(f"{trial.overlay}\n")
     return trial.status
