@@ -15,7 +15,7 @@ from torchsmith.binary.loader.windows import in_any_case
 from torchsmith.binary.model import Binary
 from torchsmith.binary.versions import glibc_needed
 from torchsmith.bundle import assembly
-from torchsmith.bundle.archives import is_archive_name
+from torchsmith.bundle.archives import is_packed
 from torchsmith.bundle.contents import Contents, Search, gather, included_files
 from torchsmith.bundle.manifest import Manifest
 from torchsmith.bundle.placing import earlier_files, writable_folder_of
@@ -29,6 +29,7 @@ from torchsmith.project.settings import find_project
 from torchsmith.system.errors import TorchsmithError, UsageError
 from torchsmith.system.files import absolute
 from torchsmith.system.home import sole_writer
+from torchsmith.system.outputs import is_stream
 from torchsmith.system.report import Reporter
 from torchsmith.system.target import Target, triple_of
 from torchsmith.system.text import counted, listed
@@ -129,9 +130,10 @@ def bundle(paths: Sequence[Path], options: BuildOptions, wishes: BundleOptions, 
 def _check_places(output: Path, symbols: Path | None) -> None:
     """Before a build that may take minutes."""
     earlier_files(output)
-    writable_folder_of(output.resolve())
+    if not is_stream(output):
+        writable_folder_of(output.resolve())
     if symbols:
-        if symbols.is_file() or (is_archive_name(output) and symbols.is_relative_to(output)):
+        if symbols.is_file() or (is_packed(output) and symbols.is_relative_to(output)):
             raise UsageError(f"{symbols} is a file", "--debug-symbols takes a folder.")
         writable_folder_of(symbols)
 

@@ -1,5 +1,6 @@
 """Starts a project from a template. Each is a plain CMake project that builds without torchsmith too."""
 
+import os
 import re
 from pathlib import Path
 
@@ -39,6 +40,6 @@ def plan_new(folder: Path, template: str, sdk: str | None, device: str | None) -
     device = check_device(device) if device else ("cuda" if template == "cuda" and not sdk else None)
     choices = {"format": SETTINGS_FORMAT, "sdk": sdk, "device": device}
     files[folder / SETTINGS_FILE] = tomlkit.dumps({key: value for key, value in choices.items() if value})
-    if taken := [str(path) for path in files if path.exists()]:
+    if taken := [str(path) for path in files if os.path.lexists(path)]:
         raise TorchsmithError(f"this would overwrite {', '.join(taken)}", "Name a new folder.")
     return files

@@ -8,10 +8,11 @@ import tarfile
 import zipfile
 from collections.abc import Iterable
 from pathlib import Path, PurePosixPath
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 from torchsmith.bundle.contents import MANIFEST
 from torchsmith.system.archive import shows_damage
+from torchsmith.system.outputs import OutputKind, is_stream
 
 # 1980, the earliest that a zip file can say.
 _TIME = 315532800
@@ -29,14 +30,18 @@ def is_archive_name(path: Path) -> bool:
     return path.name.lower().endswith((".tar.gz", ".tgz", ".zip"))
 
 
-def write_archive(members: Iterable[Member], path: Path, *, as_zip: bool) -> None:
+def is_packed(output: Path) -> bool:
+    """Whether a bundle goes there as an archive. A device or a pipe can take nothing else."""
+    return is_archive_name(output) or is_stream(output)
+
+
+def write_archive(members: Iterable[Member], stream: BinaryIO, *, as_zip: bool) -> None:
     if as_zip:
-        with zipfile.ZipFile(path, "w") as archive:
+        with zipfile.ZipFile(stream, "w") as archive:
             for member in members:
                 _add_to_zip(archive, member)
         return
     with (
-        path.open("wb") as stream,
         gzip.GzipFile("", "wb", _LEVEL, stream, mtime=0) as packed,
         tarfile.open(fileobj=packed, mode="w", format=tarfile.GNU_FORMAT, encoding="utf-8") as tar,
     ):
@@ -87,3 +92,18 @@ def holds_a_bundle(path: Path) -> bool:
             raise
         return False
     return any(PurePosixPath(name).name == MANIFEST for name in names)
+
+
+def holds_a_source_build(path: Path) -> bool:
+    """PyTorch's own zips have the same names, but real times."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return archive.getinfo("libtorch/build-version").date_time == zipfile.ZipInfo().date_time
+    except Exception as error:
+        if not shows_damage(error):
+            raise
+        return False
+
+
+BUNDLE_ARCHIVE = OutputKind("a bundle", holds_a_bundle)
+LIBTORCH_ZIP = OutputKind("a libtorch zip", holds_a_source_build)

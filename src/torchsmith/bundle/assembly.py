@@ -8,7 +8,7 @@ from pathlib import Path, PurePosixPath
 import msgspec
 
 from torchsmith.binary.loader.model import Surroundings
-from torchsmith.bundle.archives import Member, is_archive_name, write_archive
+from torchsmith.bundle.archives import BUNDLE_ARCHIVE, Member, is_packed, write_archive
 from torchsmith.bundle.contents import MANIFEST, Contents
 from torchsmith.bundle.copies import Copy, copy_of
 from torchsmith.bundle.manifest import Entry, Manifest, requirements_of
@@ -18,6 +18,7 @@ from torchsmith.diagnose.check import Checker
 from torchsmith.diagnose.finding import Finding
 from torchsmith.system.errors import TorchsmithError
 from torchsmith.system.files import remove_tree, sha256_of_bytes
+from torchsmith.system.outputs import drafted_output
 from torchsmith.system.report import Reporter
 from torchsmith.system.text import listed
 
@@ -80,7 +81,7 @@ def deliver(
     """Returns the check's warnings. `verify` gets the program's path in the draft."""
     manifest, top = bundle.manifest, PurePosixPath(bundle.manifest.program).name.removesuffix(".exe")
     place = output.resolve()
-    (scratch := scratch_for(place)).mkdir()
+    (scratch := scratch_for(output)).mkdir()
     try:
         with reporter.step("Checking the bundle"):
             write_folder(bundle.members, draft := scratch / top)
@@ -88,11 +89,11 @@ def deliver(
         if verify:
             verify(draft / manifest.program)
         place.parent.mkdir(parents=True, exist_ok=True)
-        if is_archive_name(output):
+        if is_packed(output):
             members = (member._replace(path=f"{top}/{member.path}") for member in bundle.members)
-            with reporter.step(f"Packing {output.name}"):
-                write_archive(members, scratch / f"{top}.archive", as_zip=output.suffix.lower() == ".zip")
-            (scratch / f"{top}.archive").replace(place)
+            packed = scratch / f"{top}.archive"
+            with reporter.step(f"Packing {output.name}"), drafted_output(output, BUNDLE_ARCHIVE, packed) as stream:
+                write_archive(members, stream, as_zip=output.suffix.lower() == ".zip")
             return findings
         if verify:
             # The program may have written beside itself, or changed its model.

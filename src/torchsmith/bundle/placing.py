@@ -3,16 +3,18 @@
 import filecmp
 import os
 import shutil
+import tempfile
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
-from torchsmith.bundle.archives import Member, holds_a_bundle, is_archive_name
+from torchsmith.bundle.archives import BUNDLE_ARCHIVE, Member, is_packed
 from torchsmith.bundle.contents import MANIFEST
 from torchsmith.bundle.manifest import paths_in
 from torchsmith.system.errors import TorchsmithError, UsageError
 from torchsmith.system.exchange import out_of_sight
 from torchsmith.system.files import digest, draft_of, is_draft, read_bytes, remove_drafts_of
+from torchsmith.system.outputs import check_output, is_stream
 from torchsmith.system.windows import make_way
 
 _OTHER_ARCHIVES = (".tar", ".gz", ".xz", ".bz2", ".zst", ".7z", ".rar")
@@ -21,13 +23,14 @@ _LARGEST_MANIFEST = 1 << 28
 
 def earlier_files(output: Path) -> Sequence[str]:
     """Those of the bundle that is there now. Anything else that is there is refused."""
-    if not is_archive_name(output) and output.suffix.lower() in _OTHER_ARCHIVES:
+    if is_packed(output):
+        check_output(output, BUNDLE_ARCHIVE)
+        return ()
+    if output.suffix.lower() in _OTHER_ARCHIVES:
         raise UsageError(f"{output.name} is a kind of archive that torchsmith does not write", "Use .tar.gz or .zip.")
     if not os.path.lexists(output):
         return ()
-    if is_archive_name(output):
-        paths: Sequence[str] | None = () if output.is_file() and holds_a_bundle(output) else None
-    elif (output / MANIFEST).is_file():
+    if (output / MANIFEST).is_file():
         paths = paths_in(read_bytes(output / MANIFEST, _LARGEST_MANIFEST))
     else:
         # A run that was killed leaves its draft.
@@ -51,6 +54,9 @@ def scratch_for(output: Path) -> Path:
 
     What a killed run left for this output is removed, so the caller must be its sole writer.
     """
+    if is_stream(output):
+        return draft_of(Path(tempfile.gettempdir(), "torchsmith-bundle"))
+    output = output.resolve()
     name = f"bundle-{digest(output)}"
     for place in (output, output / name, next(filter(os.path.isdir, output.parents)) / name):
         remove_drafts_of(place)

@@ -33,6 +33,7 @@ def bundle(paths: tuple[Path, ...], output: Path, arguments: tuple[str, ...], as
     from torchsmith.cli.aftermath import explaining
     from torchsmith.cli.building import show_plan
     from torchsmith.cli.findings import findings_text, printable
+    from torchsmith.system.outputs import is_stream
 
     if arguments and not given["verify"]:
         raise UsageError("arguments after -- are for --verify", "Add --verify, or leave them out.")
@@ -54,7 +55,12 @@ def bundle(paths: tuple[Path, ...], output: Path, arguments: tuple[str, ...], as
         fields.pop("schema", None)
         console.json(output=output.absolute(), **fields, findings=msgspec.to_builtins(bundled.warnings))
     elif bundled.manifest:
-        console.result(printable(_table(bundled.manifest) + _needs(bundled.manifest.requires)))
+        summary = printable(_table(bundled.manifest) + _needs(bundled.manifest.requires))
+        if is_stream(output):
+            # The archive itself may be on standard output.
+            console.relay(summary.encode(errors="backslashreplace"))
+        else:
+            console.result(summary)
     elif bundled.built:
         show_plan(bundled.built, console)
     packed = f" ({_size(output.stat().st_size)})" if output.is_file() else ""

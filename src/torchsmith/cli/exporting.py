@@ -25,28 +25,33 @@ _FILE_NAMES = {
 @click.option("--cflags", is_flag=True, help="Only the flags for compiling.")
 @click.option("--libs", is_flag=True, help="Only the flags for linking.")
 @click.option("--format", "form", type=click.Choice([*_FILE_NAMES, "cmake"]), default="shell", help="Default: shell.")
-@click.option("-o", "output", type=options.PATH, metavar="PATH", help="Write a file, or the CMake package's folder.")
+@click.option(
+    "-o", "typed", type=click.Path(readable=False), metavar="PATH", help="Write a file, or the CMake package's folder."
+)
 @options.choosing
 @options.as_json
-def flags(cflags: bool, libs: bool, form: str, output: Path | None, as_json: bool, **given: Any) -> None:
+def flags(cflags: bool, libs: bool, form: str, typed: str | None, as_json: bool, **given: Any) -> None:
     """Print how to compile and link with libtorch, for any build tool."""
-    from torchsmith.accelerate.command import CXX_SUFFIXES
     from torchsmith.app.setup import recipe_for_export
     from torchsmith.cli.console import json_text
     from torchsmith.export import formats
     from torchsmith.export.cmake_package import cmake_package
+    from torchsmith.export.kinds import KINDS
     from torchsmith.export.msbuild import property_sheet
-    from torchsmith.system.files import write_if_changed
+    from torchsmith.system.outputs import is_stream, names_a_folder, write_outputs
 
     form = "json" if as_json else form
     if (cflags or libs) and form not in ("shell", "json"):
         raise UsageError(f"the {form} format always holds both kinds of flags", "Leave out --cflags and --libs.")
-    if output and (output.suffix in (*CXX_SUFFIXES, ".c", ".cu", ".h", ".hpp") or output.name == "CMakeLists.txt"):
-        raise UsageError(f"-o would overwrite the source file {output}", "-o takes the name of the file to write.")
+    output = None if typed is None else Path(typed)
+    is_package = (
+        form == "cmake" and output and output.suffix != ".cmake" and not (output.is_file() or is_stream(output))
+    )
+    folder = output if is_package or names_a_folder(typed or "") else None
     console = options.console_of(given)
     chosen = options.build_options(given)
     if form == "cmake" and not chosen.system_wish.is_this_machine:
-        _toolchain_file(chosen, output, console)
+        _toolchain_file(chosen, output, folder, console)
         return
     recipe = recipe_for_export(Path(), chosen, console, for_windows=form == "msbuild")
     renderers = {
@@ -61,34 +66,35 @@ def flags(cflags: bool, libs: bool, form: str, output: Path | None, as_json: boo
     files = cmake_package(recipe) if form == "cmake" else {_FILE_NAMES[form]: renderers[form]()}
     if output is None:
         console.result(next(iter(files.values())))
-    elif output.is_dir() or (form == "cmake" and output.suffix != ".cmake"):
-        for name, text in files.items():
-            write_if_changed(output / name, text)
+    elif folder:
+        write_outputs({folder / name: text for name, text in files.items()}, KINDS[form])
     else:
-        write_if_changed(output, next(iter(files.values())))
+        write_outputs({output: next(iter(files.values()))}, KINDS[form])
 
 
-def _toolchain_file(chosen: "BuildOptions", output: Path | None, console: Console) -> None:
+def _toolchain_file(chosen: "BuildOptions", output: Path | None, folder: Path | None, console: Console) -> None:
     """With torch's package: beside it in a folder, or else where torchsmith keeps the compiler's script."""
     from torchsmith.app.cmake.inputs import toolchain_file
     from torchsmith.app.setup import set_up
     from torchsmith.export.cmake_package import cmake_package
+    from torchsmith.export.kinds import KINDS
     from torchsmith.export.quoting import cmake_list
     from torchsmith.project.cmake_lists import sdk_named_by
     from torchsmith.system.files import digest, write_if_changed
+    from torchsmith.system.outputs import write_outputs
     from torchsmith.toolchain.parts import parts_folder
 
     setup = set_up(Path(), chosen, console, sdk_named_by(Path(), ()))
     files = cmake_package(setup.recipe)
-    if output and (output.is_dir() or output.suffix != ".cmake"):
-        folder = output
+    if folder:
         files["toolchain.cmake"] = toolchain_file(setup, chosen, '"${CMAKE_CURRENT_LIST_DIR}"')
-    else:
-        folder = parts_folder() / "packages" / digest(files)
-        text = toolchain_file(setup, chosen, cmake_list([folder]))
-        if output:
-            write_if_changed(output, text)
-        else:
-            console.result(text)
+        write_outputs({folder / name: text for name, text in files.items()}, KINDS["cmake"])
+        return
+    package = parts_folder() / "packages" / digest(files)
     for name, text in files.items():
-        write_if_changed(folder / name, text)
+        write_if_changed(package / name, text)
+    text = toolchain_file(setup, chosen, cmake_list([package]))
+    if output:
+        write_outputs({output: text}, KINDS["cmake"])
+    else:
+        console.result(text)

@@ -19,8 +19,9 @@ from torchsmith.cli import options
 def ide(name: str, folder: Path, as_json: bool, **given: Any) -> None:
     """Set up an IDE for a project or a PyTorch checkout."""
     from torchsmith.ide.plan import IdeRequest, plan_ide
-    from torchsmith.system.files import absolute, write_if_changed
+    from torchsmith.system.files import absolute
     from torchsmith.system.home import sole_writer
+    from torchsmith.system.outputs import write_through
 
     console = options.console_of(given)
     request = IdeRequest(name, given["program"], given["pattern"], given["clangd"], given["cmake_settings"])
@@ -28,7 +29,7 @@ def ide(name: str, folder: Path, as_json: bool, **given: Any) -> None:
     if not given["dry_run"]:
         for path, data in changes.items():
             with sole_writer(path, console):
-                write_if_changed(path, data)
+                write_through(path, data)
     if as_json:
         console.json(changed=list(changes))
     elif changes:

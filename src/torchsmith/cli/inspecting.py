@@ -45,12 +45,14 @@ def profile(
     from torchsmith.app.inspecting.subject import refuse_other_systems, subject_of
     from torchsmith.cli.aftermath import explaining
     from torchsmith.system.errors import UsageError
-    from torchsmith.system.files import absolute, write_if_changed
+    from torchsmith.system.files import absolute
+    from torchsmith.system.outputs import check_output, is_stream, write_outputs
 
     console, chosen = options.console_of(given), options.build_options(given)
     refuse_other_systems(chosen, "profile")
-    if output.suffix not in (".html", ".htm") or output.is_dir():
+    if not is_stream(output) and (output.suffix not in (".html", ".htm") or output.is_dir()):
         raise UsageError(f"-o cannot write {output}", "Name an .html file.")
+    check_output(output, flame_graph.FLAME_GRAPH)
     with explaining(console):
         subject = subject_of(paths, arguments, program, chosen, console)
     if given["dry_run"]:
@@ -58,7 +60,8 @@ def profile(
         return 0
     tool = profiler.find_profiler(subject, console, offline=given["offline"])
     stacks, status = profiler.sample(subject, rate, tool, console)
-    write_if_changed(output, flame_graph.flame_graph(stacks, " ".join([*map(str, paths), *arguments]) or "profile"))
+    page = flame_graph.flame_graph(stacks, " ".join([*map(str, paths), *arguments]) or "profile")
+    write_outputs({output: page}, flame_graph.FLAME_GRAPH)
     operators = flame_graph.costliest_operators(stacks, len(stacks))
     rest = ("outside of any, or not traced to one", 1 - sum(share for _, share in operators))
     for title, shares in {
@@ -66,5 +69,6 @@ def profile(
         "functions": flame_graph.costliest_functions(stacks),
     }.items():
         console.note(f"the costliest {title}: {'; '.join(f'{name} {abs(share):.0%}' for name, share in shares)}")
-    console.note(f"open {absolute(output).as_uri()}")
+    if not is_stream(output):
+        console.note(f"open {absolute(output).as_uri()}")
     return status

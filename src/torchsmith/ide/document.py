@@ -7,6 +7,7 @@ import msgspec
 
 from torchsmith.system.errors import TorchsmithError
 from torchsmith.system.files import read_bytes
+from torchsmith.system.outputs import is_stream
 
 
 class Document(msgspec.Struct, frozen=True):
@@ -30,8 +31,8 @@ class Document(msgspec.Struct, frozen=True):
 
 
 def open_document(path: Path) -> Document:
-    """A file that does not exist is an empty one."""
-    data = read_bytes(path) if path.exists() else b""
+    """A file that does not exist is an empty one, and so is a device or a pipe."""
+    data = read_bytes(path) if path.exists() and not is_stream(path) else b""
     # Named with its byte order, so that the mark stays in the text and comes back the same.
     encoding = {"utf-8-sig": "utf-8", "utf-16": "utf-16-le" if data[:1] == b"\xff" else "utf-16-be"}
     name = encoding.get(detected := json.detect_encoding(data), detected)

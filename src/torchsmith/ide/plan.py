@@ -7,6 +7,7 @@ import msgspec
 from torchsmith.accelerate.command import CXX_SUFFIXES
 from torchsmith.app.inspecting.debugger import NATVIS, PRINTERS, natvis_text, printers_text
 from torchsmith.app.setup import BuildOptions, recipe_for_export, set_up
+from torchsmith.export.kinds import KINDS
 from torchsmith.export.msbuild import SHEET_NAME, property_sheet
 from torchsmith.ide import editors, jsonc, presets
 from torchsmith.ide.document import open_document
@@ -16,9 +17,11 @@ from torchsmith.ide.workspace import GENERATED, checkout_workspace, is_pytorch_c
 from torchsmith.sdk.obtain import parse_reference
 from torchsmith.system.errors import TorchsmithError, UsageError
 from torchsmith.system.files import absolute
+from torchsmith.system.outputs import check_output, text_kind
 from torchsmith.system.report import Reporter
 
 _PRESETS = "CMakeUserPresets.json"
+_NATVIS_FILE = text_kind("a Natvis file", r"<\?xml .*\n<!-- Written by torchsmith")
 
 
 class IdeRequest(msgspec.Struct, frozen=True):
@@ -58,6 +61,9 @@ def _for_vcxproj(folder: Path, projects: list[Path], options: BuildOptions, repo
     edited = {
         document.path: document.encoded(with_sheet_imported(document)) for document in map(open_document, projects)
     }
+    for project in projects:
+        check_output(project.parent / SHEET_NAME, KINDS["msbuild"])
+        check_output(project.parent / NATVIS, _NATVIS_FILE)
     sheet = property_sheet(recipe_for_export(folder, options, reporter, for_windows=True)).encode()
     own = {SHEET_NAME: sheet, NATVIS: natvis_text().encode()}
     return {**{project.parent / name: data for project in projects for name, data in own.items()}, **edited}

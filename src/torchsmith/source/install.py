@@ -11,7 +11,7 @@ from torchsmith.binary.library import read_binary
 from torchsmith.binary.loader.model import Loaded, Surroundings, surroundings_here
 from torchsmith.binary.loader.walk import load_map
 from torchsmith.binary.rewrite.elf import relink
-from torchsmith.bundle.archives import Member, write_archive
+from torchsmith.bundle.archives import LIBTORCH_ZIP, Member, write_archive
 from torchsmith.bundle.origins import origin_of
 from torchsmith.bundle.policy import stays_out
 from torchsmith.sdk import store
@@ -21,8 +21,9 @@ from torchsmith.source.build import configured
 from torchsmith.source.plan import Plan
 from torchsmith.source.tree import Request
 from torchsmith.system.errors import BuildFailedError, TorchsmithError, UsageError
-from torchsmith.system.files import absolute, draft_of, remove_tree, sha256_of, sha256_of_bytes
+from torchsmith.system.files import absolute, remove_tree, sha256_of, sha256_of_bytes
 from torchsmith.system.home import locked
+from torchsmith.system.outputs import check_output, drafted_output, is_stream
 from torchsmith.system.process import Command, capture, find_program, join_words
 from torchsmith.system.report import Reporter
 from torchsmith.toolchain.bundled import build_tool
@@ -37,8 +38,10 @@ class Installed(msgspec.Struct, frozen=True):
 
 def install_libtorch(request: Request, archive: Path | None, reporter: Reporter) -> Installed:
     archive = archive and absolute(archive)
-    if archive and (archive.suffix.lower() != ".zip" or archive.is_dir() or not archive.parent.is_dir()):
-        raise UsageError(f"--zip cannot write {archive}", "Name a .zip file in a folder that exists.")
+    if archive and not is_stream(archive):
+        if archive.suffix.lower() != ".zip" or archive.is_dir() or not archive.parent.is_dir():
+            raise UsageError(f"--zip cannot write {archive}", "Name a .zip file in a folder that exists.")
+        check_output(archive, LIBTORCH_ZIP)
     with configured(request, reporter, lambda plan: _refuse_unfit(plan, archive)) as builder:
         plan = builder.plan
         builder.build(builder.record.installed_targets)
@@ -126,13 +129,8 @@ def _write_zip(staged: Path, archive: Path, reporter: Reporter) -> Path:
         Member(f"libtorch/{name}", path, path.stat().st_mode & 0o755, str(path.readlink()) if path.is_symlink() else "")
         for name, path in _files_in(staged).items()
     ]
-    draft = draft_of(archive)
-    try:
-        with reporter.step(f"Writing {archive.name}"):
-            write_archive(members, draft, as_zip=True)
-        draft.replace(archive)
-    finally:
-        draft.unlink(missing_ok=True)
+    with reporter.step(f"Writing {archive.name}"), drafted_output(archive, LIBTORCH_ZIP) as stream:
+        write_archive(members, stream, as_zip=True)
     shutil.rmtree(staged)
     return archive
 

@@ -136,6 +136,13 @@ def test_an_archive_unpacks_and_runs_and_two_runs_give_the_same_bytes(built, fol
     assert names_in(manifest_of(there / "app"), "included") == {"modèle 1.pt"}
 
 
+def test_a_pipe_gets_the_archive(built, folder):
+    os.mkfifo(folder / "pipe")
+    with built.start("sh", "-c", "mkdir there && tar xz -C there < pipe") as reader:
+        assert built.torchsmith("bundle", "app", "-o", "pipe").stdout == ""
+    assert (reader.returncode, (folder / "pipe").is_fifo(), run_bare(folder / "there/app/app")) == (0, True, "42\n")
+
+
 def test_an_earlier_bundle_is_updated_and_keeps_what_was_added_to_it(built, folder):
     write_tree(folder, {"old/a.pt": "a"})
     built.torchsmith("bundle", "app", "--include", "old", "-o", "dist")

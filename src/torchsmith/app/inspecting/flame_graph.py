@@ -4,6 +4,9 @@ from collections import Counter
 from html import escape
 
 from torchsmith.app.inspecting.profiler import Stacks
+from torchsmith.system.outputs import text_kind
+
+FLAME_GRAPH = text_kind("a flame graph", r"(?s)<!doctype html>\n.*</h3>\n<p>\d+ samples\. Click a box to zoom in")
 
 _NARROWEST_SHARE = 0.001
 _ROW_PIXELS = 18
