@@ -9,7 +9,7 @@ from support.miniature import write_tree
 
 from torchsmith.app.running import RemoteWish
 from torchsmith.bundle.contents import included_files
-from torchsmith.bundle.manifest import paths_in
+from torchsmith.bundle.manifest import Listed, files_in
 from torchsmith.bundle.policy import stays_out
 from torchsmith.project.settings import find_project
 from torchsmith.system.errors import TorchsmithError
@@ -73,12 +73,12 @@ def test_a_manifest_that_names_a_file_outside_its_bundle_is_none(path):
     def listing(name):
         return json.dumps({"schema": 1, "files": [{"path": name}]}).encode()
 
-    assert (paths_in(listing("lib/a.so")), paths_in(listing(path))) == (["lib/a.so"], None)
+    assert (files_in(listing("lib/a.so")), files_in(listing(path))) == ([Listed("lib/a.so")], None)
 
 
 @given(st.binary())
 def test_other_bytes_are_no_manifest(data):
-    assert paths_in(data) is None
+    assert files_in(data) is None
 
 
 def test_an_included_path_keeps_its_place_only_below_the_current_folder(tmp_path):

@@ -71,20 +71,25 @@ def requirements_of(contents: Contents, cpu: str | None) -> Requirements:
     )
 
 
-class _Listed(msgspec.Struct):
+class Listed(msgspec.Struct, frozen=True):
+    """What the manifest of any release says of a file."""
+
     path: str
+    role: str = ""
+    sha256: str = ""
+    link: str = ""
 
 
 class _Listing(msgspec.Struct):
     schema: int
-    files: list[_Listed]
+    files: list[Listed]
 
 
-def paths_in(encoded: bytes) -> Sequence[str] | None:
-    """The files that a manifest of any release lists. None for what is no manifest."""
+def files_in(encoded: bytes) -> Sequence[Listed] | None:
+    """None for what is no manifest."""
     try:
-        paths = [entry.path for entry in msgspec.json.decode(encoded, type=_Listing).files]
+        files = msgspec.json.decode(encoded, type=_Listing).files
     except (msgspec.DecodeError, UnicodeError):
         return None
-    is_sound = all(Path(path).parts and not Path(path).anchor and ".." not in Path(path).parts for path in paths)
-    return paths if is_sound else None
+    paths = (Path(file.path) for file in files)
+    return files if all(path.parts and not path.anchor and ".." not in path.parts for path in paths) else None

@@ -8,12 +8,13 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
+from torchsmith.binary.library import format_of
 from torchsmith.bundle.archives import BUNDLE_ARCHIVE, Member, is_packed
 from torchsmith.bundle.contents import MANIFEST
-from torchsmith.bundle.manifest import paths_in
+from torchsmith.bundle.manifest import Listed, files_in
 from torchsmith.system.errors import TorchsmithError, UsageError
 from torchsmith.system.exchange import out_of_sight
-from torchsmith.system.files import digest, draft_of, is_draft, read_bytes, remove_drafts_of
+from torchsmith.system.files import digest, draft_of, is_draft, read_bytes, remove_drafts_of, sha256_of
 from torchsmith.system.outputs import check_output, is_stream
 from torchsmith.system.windows import make_way
 
@@ -21,7 +22,7 @@ _OTHER_ARCHIVES = (".tar", ".gz", ".xz", ".bz2", ".zst", ".7z", ".rar")
 _LARGEST_MANIFEST = 1 << 28
 
 
-def earlier_files(output: Path) -> Sequence[str]:
+def earlier_files(output: Path) -> Sequence[Listed]:
     """Those of the bundle that is there now. Anything else that is there is refused."""
     if is_packed(output):
         check_output(output, BUNDLE_ARCHIVE)
@@ -31,13 +32,13 @@ def earlier_files(output: Path) -> Sequence[str]:
     if not os.path.lexists(output):
         return ()
     if (output / MANIFEST).is_file():
-        paths = paths_in(read_bytes(output / MANIFEST, _LARGEST_MANIFEST))
+        files = files_in(read_bytes(output / MANIFEST, _LARGEST_MANIFEST))
     else:
         # A run that was killed leaves its draft.
-        paths = () if output.is_dir() and all(map(is_draft, output.iterdir())) else None
-    if paths is None:
+        files = () if output.is_dir() and all(map(is_draft, output.iterdir())) else None
+    if files is None:
         raise TorchsmithError(f"{output} exists, and is not a bundle", "Give -o a new name, or remove it yourself.")
-    return paths
+    return files
 
 
 def writable_folder_of(path: Path) -> Path:
@@ -77,25 +78,39 @@ def write_folder(members: Iterable[Member], folder: Path) -> None:
 
 
 def place_folder(draft: Path, paths: Sequence[str], output: Path) -> None:
-    """What the program or the user has added to an earlier bundle stays."""
-    earlier = {path for path in earlier_files(output) if not _is_behind_a_link(output, path)}
+    """What the program or the user has added to an earlier bundle, or changed in it, stays."""
+    listed = {file.path: file for file in earlier_files(output) if not _is_behind_a_link(output, file.path)}
     if not output.exists():
         draft.rename(output)
         return
-    taken = {path for path in paths if path not in earlier and os.path.lexists(output / path)}
+    replaceable = {path for path, file in listed.items() if _is_as_bundled(output / path, file)}
+    taken = {path for path in paths if path not in replaceable and os.path.lexists(output / path)}
     for path in sorted(taken):
         there = output / path
         if not (there.is_file() and filecmp.cmp(there, draft / path, shallow=False)):
-            raise TorchsmithError(f"{there} is no part of the bundle that is there", "Move it away, or remove it.")
+            cause = "has changed since it was bundled" if path in listed else "is no part of the bundle that is there"
+            raise TorchsmithError(f"{there} {cause}", "Move it away, or remove it.")
     with out_of_sight(output) as folder:
         draft = folder / draft.relative_to(output) if draft.is_relative_to(output) else draft
-        for path in sorted(earlier - set(paths)):
+        # The old files go, then comes the manifest, then the new files: after a kill, it is true of all that is there.
+        for path in sorted(replaceable):
             _remove(folder, path)
-        # The manifest first: after a kill it then lists all that is there, and the next update knows those as its own.
         for path in [MANIFEST, *(path for path in paths if path not in taken)]:
             (folder / path).parent.mkdir(parents=True, exist_ok=True)
-            make_way(folder / path)
             (draft / path).replace(folder / path)
+
+
+def _is_as_bundled(there: Path, file: Listed) -> bool:
+    if there.is_symlink():
+        return there.readlink().as_posix() == file.link
+    if not there.is_file():
+        return False
+    if file.link:
+        # On Windows a link was written as a copy.
+        target = there.parent / file.link
+        return target.is_file() and filecmp.cmp(there, target, shallow=False)
+    # codesign changes every Mach-O file of a bundle that is to be notarised.
+    return sha256_of(there) == file.sha256 or (file.role != "included" and format_of(there) == "mach-o")
 
 
 def _is_behind_a_link(output: Path, path: str) -> bool:
@@ -104,7 +119,8 @@ def _is_behind_a_link(output: Path, path: str) -> bool:
 
 
 def _remove(output: Path, path: str) -> None:
+    make_way(output / path)
+    (output / path).unlink(missing_ok=True)
     with suppress(OSError):
-        (output / path).unlink()
         for folder in PurePosixPath(path).parents[:-1]:
             (output / folder).rmdir()

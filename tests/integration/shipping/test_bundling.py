@@ -154,6 +154,19 @@ def test_an_earlier_bundle_is_updated_and_keeps_what_was_added_to_it(built, fold
     assert (folder / "dist/results.csv").read_text() == "mine"
 
 
+def test_a_file_that_changed_since_it_was_bundled_is_neither_replaced_nor_removed(built, folder):
+    command = ("bundle", "app", "--include", "model.pt", "-o", "dist")
+    for weights in ("first", "second"):
+        write_tree(folder, {"model.pt": weights})
+        built.torchsmith(*command)
+        assert (folder / "dist/model.pt").read_text() == weights
+    before = snapshot(write_tree(folder / "dist", {"model.pt": "trained"}))
+    assert "model.pt has changed since it was bundled" in built.torchsmith(*command, status=1).stderr
+    assert snapshot(folder / "dist") == before
+    assert names_in(built.json("bundle", "app", "-o", "dist"), "included") == set()
+    assert ((folder / "dist/model.pt").read_text(), run_bare(folder / "dist/app")) == ("trained", "42\n")
+
+
 def test_an_update_does_not_write_through_a_link_to_the_users_data(built, folder):
     write_tree(folder, {"models/a.pt": "sample", "trained/a.pt": "mine"})
     command = ("bundle", "app", "--include", "models", "-o", "dist")
