@@ -149,6 +149,16 @@ def test_remove_takes_one_sdk_of_the_store_and_nothing_else(tmp_path):
         find_to_remove(str(write_tree(tmp_path / "mine", zip_files())), None, None)
 
 
+def test_remove_refuses_a_folder_with_no_receipt_but_takes_a_damaged_sdk(tmp_path):
+    stored = install(write_zip(tmp_path / "a.zip", zip_files()))
+    mine = write_tree(stored.folder.with_name("my-build"), zip_files())
+    for text in (mine.name, str(mine / "libtorch")):
+        with pytest.raises(TorchsmithError, match="my-build has no receipt"):
+            find_to_remove(text, None, None)
+    write_tree(stored.folder, {"receipt.json": ""})
+    assert find_to_remove(stored.folder.name, None, None) == stored.folder
+
+
 def test_a_missing_archive_is_named(tmp_path):
     with pytest.raises(NotAnSdkError, match="does not exist"):
         obtain(tmp_path / "libtorch.zip", LINUX, Policy(), Notes())

@@ -63,6 +63,10 @@ def find_to_remove(text: str, device: str | None, target: Target | None) -> Path
     """`text` is a SPEC, or the name or path of a folder in the store."""
     for folder in store.store_folder().glob("[!.]*"):
         if text == folder.name or (Path(text).exists() and absolute(text).is_relative_to(folder)):
+            if not store.has_receipt(folder):
+                raise TorchsmithError(
+                    f"{folder} has no receipt, so torchsmith did not install it", "If it should go, remove it yourself."
+                )
             return folder
     stored = store.stored_sdks()
     spec = parse_spec(text, device)

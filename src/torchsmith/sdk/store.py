@@ -53,6 +53,11 @@ def store_folder() -> Path:
     return home() / "sdks"
 
 
+def has_receipt(folder: Path) -> bool:
+    """Whether torchsmith installed it. The SDK or the receipt may be damaged all the same."""
+    return (folder / _RECEIPT).is_file()
+
+
 def open_stored(folder: Path) -> StoredSdk | None:
     """None for a folder that is damaged, or that a later release wrote in a later format."""
     receipt = load_record(folder / _RECEIPT, Receipt)
