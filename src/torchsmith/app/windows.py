@@ -37,9 +37,19 @@ def stage_dlls(programs: Sequence[Path], recipe: Recipe, more_folders: Sequence[
         _stage(program, recipe, list(dict.fromkeys([*recipe.runtime_dirs, *more_folders])), reporter)
 
 
+def staged_dlls(folder: Path) -> set[str]:
+    """The names of the DLLs that were put into `folder`, for any of its programs."""
+    records = filter(None, (load_record(path, _Staged) for path in _records_of(folder).glob("*.json")))
+    return {name for staged in records for name in staged.names}
+
+
+def _records_of(folder: Path) -> Path:
+    return cache_folder("staged") / digest(str(folder))
+
+
 def _stage(program: Path, recipe: Recipe, sources: Sequence[Path], reporter: Reporter) -> None:
     folder = program.parent
-    record = cache_folder("staged") / digest(str(folder)) / f"{digest(program.name)}.json"
+    record = _records_of(folder) / f"{digest(program.name)}.json"
     on_offer = [dll for source in sources if source != folder for dll in sorted(source.glob("*.dll"))]
     inputs = digest(list(map(str, on_offer)), stamp([program, *on_offer]))
     before = load_record(record, _Staged) or _Staged("", (), "")
@@ -53,8 +63,7 @@ def _stage(program: Path, recipe: Recipe, sources: Sequence[Path], reporter: Rep
     names = tuple(dll.name for dll in dlls)
     save_record(record, _Staged(inputs, names, stamp(folder / name for name in names)))
     # What an earlier SDK needed goes, unless another program in this folder still needs it.
-    records = filter(None, (load_record(path, _Staged) for path in record.parent.glob("*.json")))
-    for name in set(before.names) - {name for staged in records for name in staged.names}:
+    for name in set(before.names) - staged_dlls(folder):
         make_way(folder / name)
         (folder / name).unlink(missing_ok=True)
 
