@@ -3,10 +3,10 @@ from pathlib import Path
 import pytest
 from support.miniature import write_tree, zip_files
 
+from torchsmith.app.cleaning import clean
 from torchsmith.app.cmake.file_api import Program, choose_program
 from torchsmith.app.cmake.source_tree import check_is_cmake_project
 from torchsmith.app.cmake.testing import matches
-from torchsmith.app.folders import clean
 from torchsmith.app.new import plan_new
 from torchsmith.project.cmake_lists import sdk_named_by
 from torchsmith.system.errors import TorchsmithError, UsageError

@@ -123,12 +123,16 @@ def test(folder: Path, pattern: str | None, output: Path | None, **given: Any) -
 @options.together(options.dry_run, options.as_json)
 def clean(folder: Path, output: Path | None, dry_run: bool, as_json: bool) -> None:
     """Remove the builds of a project, or of the sources in a folder."""
-    from torchsmith.app import folders
+    from torchsmith.app import cleaning
+    from torchsmith.system.text import listed
 
-    removed = folders.clean(folder, output, dry_run=dry_run)
-    Console().note(f"{'would remove' if dry_run else 'removed'} {removed[0]}" if removed else "nothing to remove")
+    cleaned = cleaning.clean(folder, output, dry_run=dry_run)
+    message = f"{'would remove' if dry_run else 'removed'} {'the build in ' if cleaned.kept else ''}{cleaned.folder}"
+    if cleaned.kept:
+        message += f", but not {listed(path.relative_to(cleaned.folder) for path in cleaned.kept)}"
+    Console().note(message if cleaned.removed else "nothing to remove")
     if as_json:
-        Console().json(removed=removed)
+        Console().json(removed=cleaned.removed)
 
 
 @click.command(epilog="Example: torchsmith new classifier --template infer")
