@@ -1,4 +1,5 @@
 import json
+import platform
 import re
 import shutil
 from pathlib import Path
@@ -130,7 +131,9 @@ def test_a_shared_library_and_its_program_share_each_static_of_the_headers(shell
 
 
 def test_a_project_that_also_links_opencv(shell, folder):
-    need("/usr/include/opencv4/opencv2/imgcodecs.hpp")
+    # Debian has the headers and the CMake package in different packages.
+    package = f"/usr/lib/{platform.machine()}-linux-gnu/cmake/opencv4/OpenCVConfig.cmake"
+    need("/usr/include/opencv4/opencv2/imgcodecs.hpp", package)
     main = """\
 #include <opencv2/core.hpp>
 #include <opencv2/imgcodecs.hpp>
