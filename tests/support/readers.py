@@ -3,6 +3,7 @@
 import io
 import shutil
 
+from support.values import NoNotes
 from torchsmith.binary import coff, library
 from torchsmith.binary.rewrite import elf, macho, strip
 from torchsmith.bundle.archives import holds_a_bundle
@@ -53,7 +54,7 @@ READERS = {
         ("a.zip", holds_a_bundle),
         ("a.pt", read_model),
     ],
-    "log": [("a.log", lambda path: explain(io.BytesIO(path.read_bytes()), Attempt()))],
+    "log": [("a.log", lambda path: explain(io.BytesIO(path.read_bytes()), Attempt(), NoNotes()))],
     "project": [
         *((name, _check) for name in ("a.vcxproj", "compile_commands.json", "CMakeCache.txt")),
         ("a.vcxproj", lambda path: with_sheet_imported(open_document(path))),

@@ -27,3 +27,10 @@ class Notes(Reporter):
         self.lines.append(message)
 
     detail = note
+
+
+class NoNotes(Reporter):
+    """For `explain`, which only makes a note of a rule that raises."""
+
+    def note(self, message):
+        raise AssertionError(message)

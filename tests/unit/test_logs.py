@@ -10,14 +10,18 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support.commands import REPOSITORY
 from support.miniature import elf, write_tree, write_zip
-from support.values import LINUX, sdk_in
+from support.values import LINUX, NoNotes, sdk_in
 
-from torchsmith.diagnose import reference, sdks
+from torchsmith.cli.aftermath import explaining
+from torchsmith.cli.console import Console
+from torchsmith.diagnose import reference, registry, sdks
 from torchsmith.diagnose.case import Attempt
 from torchsmith.diagnose.explain import explain
 from torchsmith.diagnose.finding import KINDS
 from torchsmith.diagnose.log import excerpt
+from torchsmith.diagnose.log.text import Log
 from torchsmith.diagnose.rules import nvidia
+from torchsmith.system.errors import BuildFailedError
 
 FOLDER = REPOSITORY / "tests/logs"
 ALL = [
@@ -59,7 +63,7 @@ def bare_machine(monkeypatch):
 
 
 def findings_in(data):
-    return explain(io.BytesIO(data), Attempt())
+    return explain(io.BytesIO(data), Attempt(), NoNotes())
 
 
 @pytest.mark.parametrize(("kind", "words", "text"), LOGS, ids=[log[0] for log in LOGS])
@@ -127,7 +131,7 @@ def test_long_commands_of_one_length_are_not_taken_for_wrapped_lines():
 )
 def test_an_error_in_a_header_is_blamed_on_the_standard_only_if_a_feature_is_lacking(tmp_path, message, kinds):
     text = f"g++ -std=c++17 -c main.cpp\n/opt/libtorch/include/ATen/core/ivalue.h:9:1: {message}\n"
-    assert [one.id for one in explain(io.BytesIO(text.encode()), Attempt(sdk=sdk_in(tmp_path)))] == kinds
+    assert [one.id for one in explain(io.BytesIO(text.encode()), Attempt(sdk=sdk_in(tmp_path)), NoNotes())] == kinds
 
 
 @pytest.mark.parametrize(
@@ -142,7 +146,7 @@ def test_an_error_in_a_header_is_blamed_on_the_standard_only_if_a_feature_is_lac
 )
 def test_what_the_sdk_lacks_may_be_the_users_own_or_need_cuda(tmp_path, text, kinds):
     write_tree(tmp_path, {"include/ATen/Declared.h": "struct Declared { void method(); };\n"})
-    assert [one.id for one in explain(io.BytesIO(text.encode()), Attempt(sdk=sdk_in(tmp_path)))] == kinds
+    assert [one.id for one in explain(io.BytesIO(text.encode()), Attempt(sdk=sdk_in(tmp_path)), NoNotes())] == kinds
 
 
 def test_an_sdk_for_a_board_is_not_offered_to_a_link_for_this_machine(tmp_path, monkeypatch):
@@ -156,7 +160,7 @@ def test_an_sdk_for_a_board_is_not_offered_to_a_link_for_this_machine(tmp_path, 
 def test_a_tool_that_starts_the_program_is_not_taken_for_a_static_link(tmp_path):
     write_tree(tmp_path, {"ctest": elf()})
     text = b"Unknown builtin op: aten::rms_norm.\n"
-    [finding] = explain(io.BytesIO(text), Attempt(tmp_path, ("ctest",), 8))
+    [finding] = explain(io.BytesIO(text), Attempt(tmp_path, ("ctest",), 8), NoNotes())
     assert finding.id == "model-newer-than-runtime"
 
 
@@ -164,7 +168,7 @@ def test_a_sound_checkpoint_is_not_blamed_for_a_truncated_model(tmp_path):
     write_zip(tmp_path / "weights.pt", {"weights/data.pkl": ""})
     write_tree(tmp_path, {"half.pt": b"PK\3\4"})
     text = b"PytorchStreamReader failed reading zip archive: failed finding central directory\n"
-    [finding] = explain(io.BytesIO(text), Attempt(tmp_path, ("./demo", "weights.pt", "half.pt"), 1))
+    [finding] = explain(io.BytesIO(text), Attempt(tmp_path, ("./demo", "weights.pt", "half.pt"), 1), NoNotes())
     assert finding.summary.startswith("half.pt")
 
 
@@ -180,9 +184,36 @@ def test_pieces_of_logs_never_raise(pieces, data):
     assert all(one.id in KINDS and one.fix for one in findings_in("".join(cut).encode()))
 
 
-def test_many_empty_lines_take_no_time():
-    """A pattern that skips white space from each line's start would take minutes."""
-    assert findings_in(b"\n" * 200_000) == []
+def test_a_run_of_empty_lines_reaches_the_rules_as_one():
+    """A pattern that skips white space from each line's start would take minutes on the whole run."""
+    assert Log(io.BytesIO(b"first" + b"\n \n" * 100_000 + b"last")).text == "first\n \nlast"
+
+
+@pytest.mark.parametrize("rules", [registry.LOG_RULES, registry.LOADER_LOG_RULES], ids=["log", "loader"])
+def test_a_rule_that_raises_leaves_the_builds_error_and_the_other_findings(rules, capsys):
+    def broken(_):
+        raise IndexError("no such group")
+
+    kind, _, text = next(log for log in LOGS if log[0] == "qt-slots")
+    failure = BuildFailedError("could not build")
+    failure.output = text.encode()
+    rules.insert(0, broken)
+    try:
+        with pytest.raises(BuildFailedError), explaining(Console()):
+            raise failure
+    finally:
+        rules.remove(broken)
+    said = capsys.readouterr().err
+    assert "skipped the rule broken, which failed with IndexError: no such group" in said
+    assert kind in said
+
+
+def test_an_explanation_that_fails_before_its_rules_leaves_the_builds_error(monkeypatch):
+    monkeypatch.setattr(Log, "__init__", lambda *_: 1 / 0)
+    failure = BuildFailedError("could not build")
+    failure.output = b"error"
+    with pytest.raises(BuildFailedError), explaining(Console()):
+        raise failure
 
 
 @given(st.binary(max_size=200))

@@ -9,26 +9,30 @@ import os
 import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 from torchsmith.app.launch import is_explained, loads_of, will_not_start, with_last_words
 from torchsmith.cli.console import Console, run_to_exit
-from torchsmith.system.errors import BuildFailedError, TorchsmithError
+from torchsmith.system.errors import BuildFailedError
 from torchsmith.system.process import Command, hand_over, watch
 from torchsmith.toolchain.compiler import Compiler
 
 
-def _say(log: IO[bytes], console: Console, **attempt: object) -> None:
+def _say(log: IO[bytes], console: Console, sdk_folder: Path | None = None, **attempt: Any) -> None:
     from torchsmith.cli.findings import findings_text
     from torchsmith.diagnose.case import Attempt
     from torchsmith.diagnose.explain import explain
+    from torchsmith.diagnose.sdks import sdk_around
 
-    # A file that cannot be read must not take the place of the real failure.
-    with suppress(TorchsmithError, OSError):
-        if findings := explain(log, Attempt(by_torchsmith=True, **attempt)):  # type: ignore[arg-type]
+    try:
+        sdk = sdk_around(sdk_folder) if sdk_folder else None
+        if findings := explain(log, Attempt(by_torchsmith=True, sdk=sdk, **attempt), console):
             console.relay(f"\n{findings_text(findings, colour=console.colour)}\n".encode(errors="backslashreplace"))
+    except Exception as error:
+        # Nothing that goes wrong in the explanation may take the place of the real failure.
+        console.detail(f"could not explain the failure: {type(error).__name__}: {error}")
 
 
 @contextmanager
@@ -37,10 +41,8 @@ def explaining(console: Console) -> Iterator[None]:
         yield
     except BuildFailedError as error:
         if error.output and is_explained():
-            from torchsmith.diagnose.sdks import sdk_around
-
-            sdk = sdk_around(error.sdk_folder) if error.sdk_folder else None
-            _say(io.BytesIO(error.output), console, command=error.command, sdk=sdk, build_folder=error.build_folder)
+            log = io.BytesIO(error.output)
+            _say(log, console, error.sdk_folder, command=error.command, build_folder=error.build_folder)
         raise
 
 

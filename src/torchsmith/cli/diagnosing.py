@@ -73,14 +73,14 @@ def explain(log: str | None, arguments: tuple[str, ...], as_json: bool, **given:
             status = watch(
                 Command(arguments), output, (sys.stderr if as_json else sys.stdout).buffer, sys.stderr.buffer
             )
-            findings = explain_log(output, Attempt(command=arguments, status=status, sdk=sdk))
+            findings = explain_log(output, Attempt(command=arguments, status=status, sdk=sdk), console)
     elif log not in (None, "-") and not Path(log or "").exists():
         raise TorchsmithError(
             f"{log} does not exist", "Name a log file. A command goes after --, as in `torchsmith explain -- make`."
         )
     else:
         with click.open_file(log or "-", "rb") as stream:
-            findings = explain_log(stream, Attempt(sdk=sdk))
+            findings = explain_log(stream, Attempt(sdk=sdk), console)
     if as_json:
         console.json(findings=msgspec.to_builtins(findings))
     elif findings:

@@ -6,7 +6,8 @@ import torchsmith.diagnose.rules  # noqa: F401 (registers them)
 from torchsmith.diagnose.case import Attempt, Case
 from torchsmith.diagnose.finding import Finding, root_cause_first
 from torchsmith.diagnose.log.text import Log
-from torchsmith.diagnose.registry import LOADER_LOG_RULES, LOG_RULES, PROGRAM_RULES, apply
+from torchsmith.diagnose.registry import LOADER_LOG_RULES, LOG_RULES, PROGRAM_RULES, apply, isolated
+from torchsmith.system.report import Reporter
 
 _LOADER_SIGNS = (
     r"error while loading shared libraries|symbol lookup error|cannot open shared object|version `\w[\w.]*' not found",
@@ -16,21 +17,22 @@ _LOADER_SIGNS = (
 _LOADER_STATUSES = (127, 0xC0000135, 0xC0000138, 0xC0000139, 0xC000007B, 0xC0000142)
 
 
-def explain(log: IO[bytes], attempt: Attempt) -> list[Finding]:
+def explain(log: IO[bytes], attempt: Attempt, reporter: Reporter) -> list[Finding]:
     """Empty where there is nothing to say."""
     case = Case(Log(log), attempt)
-    in_programs = _faults_of_programs(case)
-    return root_cause_first([*(in_programs or apply(LOADER_LOG_RULES, case)), *apply(LOG_RULES, case)])
+    in_programs = _faults_of_programs(case, reporter)
+    of_the_loader = in_programs or apply(isolated(LOADER_LOG_RULES, reporter), case)
+    return root_cause_first([*of_the_loader, *apply(isolated(LOG_RULES, reporter), case)])
 
 
-def _faults_of_programs(case: Case) -> list[Finding]:
+def _faults_of_programs(case: Case, reporter: Reporter) -> list[Finding]:
     has_loader_failed = case.search(*_LOADER_SIGNS) or case.has_status(*_LOADER_STATUSES)
     findings = []
     for program in case.programs:
         # Windows often gives no message, and through Wine or an IDE not even its status is left.
         has_failed = has_loader_failed or (program.system == "windows" and case.attempt.status)
         if has_failed and (program.uses_torch or case.log.mentions("torch(?!smith)|c10")):
-            found = apply(PROGRAM_RULES, program)
+            found = apply(isolated(PROGRAM_RULES, reporter), program)
             # A library may count on its host, until it is seen to fail.
             is_named = program.root.kind == "library"
             findings += [

@@ -1,9 +1,11 @@
 """The rules, by what they look at. A rule returns a finding, or None where it has nothing to say."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 
 from torchsmith.diagnose.finding import Finding, Kind
+from torchsmith.system.report import Reporter
 
 if TYPE_CHECKING:
     from torchsmith.diagnose.case import Case
@@ -36,6 +38,19 @@ def program_rule(rule: Rule["Program"]) -> Rule["Program"]:
 def apply(rules: list[Rule[Subject]], subject: Subject) -> list[Finding]:
     results = filter(None, (rule(subject) for rule in rules))
     return [finding for result in results for finding in (result if isinstance(result, list) else [result])]
+
+
+def isolated(rules: list[Rule[Subject]], reporter: Reporter) -> list[Rule[Subject]]:
+    """The same rules, but one that raises is reported, and does not stop the others."""
+
+    def attempt(rule: Rule[Subject], subject: Subject) -> Finding | list[Finding] | None:
+        try:
+            return rule(subject)
+        except Exception as error:
+            reporter.note(f"skipped the rule {rule.__name__}, which failed with {type(error).__name__}: {error}")
+            return None
+
+    return [partial(attempt, rule) for rule in rules]
 
 
 def shown_by_program(case: "Case", kind: Kind, rule: Rule["Program"]) -> Finding | None:

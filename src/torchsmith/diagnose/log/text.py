@@ -22,7 +22,8 @@ class Log:
         for line in read_excerpt(stream).split("\n"):
             if len(line) < LONGEST_LINE and COMMAND_LINE.search(line) and not _IS_MESSAGE.search(line):
                 (failed if previous.startswith("FAILED:") else others).append(line)
-            else:
+            elif line.strip() or previous.strip():
+                # One of each run of empty lines. A pattern that skips white space would read the run from each line.
                 messages.append(line[:_LONGEST_MESSAGE])
             previous = line
         self.text = "\n".join(messages)
