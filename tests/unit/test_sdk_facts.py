@@ -9,7 +9,7 @@ from support.values import LINUX, WINDOWS, sdk_in
 from torchsmith.binary.library import read_binary
 from torchsmith.sdk.companions import missing_libraries, nvidia_requirements
 from torchsmith.sdk.describe import describe, read_sdk
-from torchsmith.sdk.layout import find_layout, require_layout
+from torchsmith.sdk.layout import active_layout, find_layout, require_layout
 from torchsmith.system.errors import DamagedFileError, NotAnSdkError
 
 PACKAGES = "env/lib/python3.12/site-packages"
@@ -83,6 +83,27 @@ def test_an_editable_install_may_have_its_headers_and_libraries_in_different_roo
         tmp_path / "checkout/torch/include",
         tmp_path / PACKAGES / "torch/lib",
     )
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        (f"{PACKAGES}/shared.pth", "# comment\n/absent\n{base}/lib/python3.12/site-packages\r\n"),
+        (f"{PACKAGES}/shared.pth", "../../../../my base/lib/python3.12/site-packages"),
+        (f"{PACKAGES}/shared.pth", "import site; site.addsitedir('{base}/lib/python3.12/site-packages')"),
+        ("env/pyvenv.cfg", "home = {base}/bin\ninclude-system-site-packages = true\n"),
+    ],
+)
+def test_an_environment_may_get_its_torch_from_another_folder(tmp_path, monkeypatch, name, text):
+    monkeypatch.setenv("VIRTUAL_ENV", str(tmp_path / "env"))
+    monkeypatch.setenv("HOME", str(tmp_path))
+    shared = write_tree(tmp_path / "my base/lib/python3.12/site-packages", wheel_files())
+    write_tree(tmp_path, {f"{PACKAGES}/other.pth": "import os", "env/pyvenv.cfg": f"home = {tmp_path}/my base/bin"})
+    assert active_layout() is None
+    write_tree(tmp_path, {name: text.format(base=tmp_path / "my base")})
+    assert active_layout().root == read(tmp_path / "env").root == shared / "torch"
+    write_tree(tmp_path / PACKAGES, wheel_files())
+    assert active_layout().root == tmp_path / PACKAGES / "torch"
 
 
 def test_an_install_tree_takes_its_cuda_version_from_what_it_links(tmp_path):

@@ -1,8 +1,10 @@
 """Where the headers and libraries are, in each of the ways that libtorch is laid out on disk."""
 
 import os
+import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 
 import msgspec
@@ -57,7 +59,7 @@ def active_package_folders() -> Iterator[Path]:
         if prefix := os.environ.get(variable):
             yield from _package_folders(Path(prefix))
             return
-    yield from (Path(entry) for entry in sys.path if entry.endswith("-packages"))
+    yield from _with_added_folders(Path(entry) for entry in sys.path if entry.endswith("-packages"))
 
 
 def active_layout() -> Layout | None:
@@ -94,7 +96,38 @@ def _layout_below(folder: Path) -> Layout | None:
 
 def _package_folders(prefix: Path) -> list[Path]:
     found = [*sorted(prefix.glob("lib/python3*/*-packages")), prefix / "Lib" / "site-packages"]
-    return [folder for folder in found if folder.is_dir()]
+    return _with_added_folders([*found, *_inherited_folders(prefix)])
+
+
+def _inherited_folders(prefix: Path) -> list[Path]:
+    """Those of the base Python, for an environment that was made with --system-site-packages."""
+    settings = dict(re.findall(r"^([\w-]+) *= *(.*?)\s*$", read_if_present(prefix / "pyvenv.cfg"), re.MULTILINE))
+    if settings.get("include-system-site-packages", "").lower() != "true" or "home" not in settings:
+        return []
+    home = Path(settings["home"])
+    bases = (Path.home() / ".local", home.parent / "local", home.parent)
+    pythons = [*(folder.name for folder in prefix.glob("lib/python3*")), "python3"]
+    found = [folder for base in bases for python in pythons for folder in base.glob(f"lib/{python}/*-packages")]
+    return [*found, home / "Lib" / "site-packages"]
+
+
+def _with_added_folders(folders: Iterable[Path]) -> list[Path]:
+    """Each is followed by the folders that its .pth files add, as on Python's own path. No code in them is run."""
+    found = []
+    for folder in filter(os.path.isdir, folders):
+        found.append(folder)
+        for file in sorted(folder.glob("[!.]*.pth")):
+            with suppress(OSError):
+                found += [absolute(folder / name) for name in _folders_named_in(read_if_present(file))]
+    return list(filter(os.path.isdir, dict.fromkeys(found)))
+
+
+def _folders_named_in(pth_text: str) -> Iterator[str]:
+    for line in pth_text.splitlines():
+        if line.startswith(("import ", "import\t")):
+            yield from (found[2] for found in re.finditer(r"""addsitedir\(r?(['"])(.+?)\1\)""", line))
+        elif line.strip() and not line.startswith("#"):
+            yield line.rstrip()
 
 
 def _installed_in(packages: Path) -> Layout | None:
