@@ -9,6 +9,7 @@ from torchsmith.binary.library import format_of, read_binary
 from torchsmith.binary.loader.model import LoadMap, surroundings_here
 from torchsmith.binary.loader.walk import load_map
 from torchsmith.binary.versions import unmet_versions
+from torchsmith.system.cache import hold
 from torchsmith.system.files import digest, draft_of, stamp
 from torchsmith.system.home import cache_folder, load_record, save_record
 from torchsmith.system.process import Command, capture
@@ -38,6 +39,7 @@ def with_last_words(command: Command, loads: LoadMap, compiler: Compiler) -> Com
     if sys.platform != "linux" or not loads.named(r"libstdc\+\+\.so.*") or loads.named(r"lib(\w+san|clang_rt)\..*"):
         return command
     folder = cache_folder("last-words") / digest(compiler.fingerprint, stamp([_SOURCE]))
+    hold(folder)
     if load_record(folder / "stamp.json", str) != stamp([folder / _LIBRARY]):
         folder.mkdir(parents=True, exist_ok=True)
         draft = draft_of(folder / _LIBRARY)

@@ -14,7 +14,7 @@ from torchsmith.sdk.spec import SdkSpec, parse_spec
 from torchsmith.sdk.store import Expected, StoredSdk
 from torchsmith.system.errors import UsageError
 from torchsmith.system.files import digest, read_if_present, sha256_of, stamp, typed_path
-from torchsmith.system.home import cache_folder, remembered
+from torchsmith.system.home import remembered
 from torchsmith.system.report import Reporter
 from torchsmith.system.target import Target
 from torchsmith.system.text import without_secrets
@@ -109,4 +109,5 @@ def _in_store(reference: Reference, target: Target, policy: Policy, expected: Ex
 
 
 def _last_hash_file(url: Url) -> Path:
-    return cache_folder("urls") / digest(url.address)
+    """In the store, so that it outlasts the cache. The login is no part of its name."""
+    return store.store_folder() / ".urls" / digest(str(Url(url.address, None)))

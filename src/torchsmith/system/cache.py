@@ -1,4 +1,8 @@
-"""Keeps the cache within its limit. The entries that were used longest ago go first, and one in use never goes."""
+"""Keeps the cache within its limit. The entries that were used longest ago go first, and one in use never goes.
+
+Each file or folder directly under `cache_folder(KIND)` is an entry, whatever the kind. A command that uses one for
+longer than a single read must `hold` it.
+"""
 
 import os
 import re
@@ -12,7 +16,7 @@ import msgspec
 
 from torchsmith.system.errors import UsageError
 from torchsmith.system.files import draft_of, is_draft, remove_tree
-from torchsmith.system.home import cache_folder
+from torchsmith.system.home import cache_folder, is_locked
 from torchsmith.system.report import Reporter
 from torchsmith.system.windows import unlimited
 
@@ -21,17 +25,19 @@ DEFAULT_LIMIT = "10GB"
 
 _MARK = "torchsmith-in-use"
 """A file in each entry. Its time is that of the last use, and each user holds a shared lock on it."""
-_KINDS = {
-    "compiled headers": ["headers/*"],
-    "learned templates": ["learned/*"],
-    "builds": ["builds/*/*"],
-    "overlays": ["overlays/*"],
-    "copies for bundles": ["shipped/*"],
-    # Each is read in one step, and so is never in use.
-    "records": ["guesses/*.json", "lessons/*.json", "replays/*", "surveys/*.json", "symbols/*.json"],
-}
+_TRASH = "trash"
+_LAST_PRUNED = "last-pruned"
+_TITLES = {"headers": "compiled headers", "learned": "learned templates", "shipped": "copies for bundles"}
+"""For the kinds whose folder's name says too little."""
+_NAMED_BY_BUILDS = ("stubs", "tools")
+"""Build files name the scripts and headers in these, and Ninja, Make or an IDE reads them without torchsmith.
+
+So they go only if they are large, which those never are.
+"""
+_LARGE_BYTES = 1 << 20
 _UNITS = {"": 1, "K": 10**3, "M": 10**6, "G": 10**9, "T": 10**12}
 _HOUR = 3600
+_DAY = 24 * _HOUR
 
 _held: dict[Path, int] = {}
 
@@ -93,14 +99,22 @@ def mark_of(entry: Path) -> Path:
 def list_entries() -> list[Entry]:
     """The one that was used longest ago comes first."""
     entries = []
-    for kind, patterns in _KINDS.items():
-        for path in (path for pattern in patterns for path in cache_folder("").glob(pattern)):
-            with suppress(OSError):
-                if not path.name.startswith("."):
-                    status = mark_of(path).stat() if mark_of(path).exists() else path.stat()
-                    last_used = status.st_mtime if path.is_dir() else max(status.st_mtime, status.st_atime)
-                    entries.append(Entry(kind, path, _size_of(path), last_used))
+    for kind, path in _entry_paths():
+        with suppress(OSError):
+            status = mark_of(path).stat() if mark_of(path).exists() else path.lstat()
+            last_used = status.st_mtime if path.is_dir() else max(status.st_mtime, status.st_atime)
+            title = _TITLES.get(kind, kind) if path.is_dir() else "records"
+            entries.append(Entry(title, path, _size_of(path), last_used))
     return sorted(entries, key=lambda entry: entry.last_used)
+
+
+def _entry_paths() -> Iterator[tuple[str, Path]]:
+    """With their kinds. A lock file is empty, and removing one would let two processes hold its lock."""
+    for kind in cache_folder("").glob("*"):
+        if kind.name not in (_TRASH, _LAST_PRUNED):
+            # Builds are grouped by the folder of their sources.
+            paths = kind.glob("*/*" if kind.name == "builds" else "*") if kind.is_dir() else [kind]
+            yield from ((kind.name, path) for path in paths if not path.match(".*.lock") and path.name != _MARK)
 
 
 def _size_of(path: Path) -> int:
@@ -118,15 +132,27 @@ def prune(limit: int, *, dry_run: bool = False, spared_seconds: float = 0) -> tu
     excess, dropped, kept = sum(entry.size for entry in entries) - limit, [], []
     for entry in entries:
         is_due = (excess > 0 or not limit) and not (spared_seconds and entry.last_used > time.time() - spared_seconds)
-        is_running = is_due and any(program.is_relative_to(entry.path.resolve()) for program in running)
-        if is_due and not is_running and drop(entry.path, dry_run=dry_run):
+        if is_due and not _is_needed(entry, running) and drop(entry.path, dry_run=dry_run):
             dropped.append(entry)
             excess -= entry.size
         else:
             kept.append(entry)
-    for abandoned in [] if dry_run else filter(is_draft, cache_folder("trash").glob("*")):
+    for abandoned in [] if dry_run else filter(is_draft, cache_folder(_TRASH).glob("*")):
         remove_tree(abandoned)
     return dropped, kept
+
+
+def _is_needed(entry: Entry, running: list[Path]) -> bool:
+    """The uses that hold no lock on the entry's mark."""
+    path = entry.path
+    if is_draft(path):
+        return entry.last_used > time.time() - _DAY
+    if path.parent in map(cache_folder, _NAMED_BY_BUILDS) and entry.size < _LARGE_BYTES:
+        return True
+    if path.with_name(f".{path.name}.lock").exists() and is_locked(path):
+        return True
+    real = path.resolve()
+    return real.is_dir() and any(program.is_relative_to(real) for program in running)
 
 
 def _running_programs() -> list[Path]:
@@ -140,7 +166,7 @@ def _running_programs() -> list[Path]:
 
 def drop(entry: Path, *, dry_run: bool = False) -> bool:
     """False if it is in use. It leaves its place in one step, so nobody meets half of it."""
-    trash = draft_of(cache_folder("trash") / "entry")
+    trash = draft_of(cache_folder(_TRASH) / "entry")
     try:
         with _alone_with(entry, may_write=not dry_run):
             if not dry_run:
@@ -173,9 +199,9 @@ def _alone_with(entry: Path, *, may_write: bool) -> Iterator[None]:
 
 def keep_within_limit(reporter: Reporter, *, has_grown: bool = False) -> None:
     """Adding up the cache takes a while, so it is done once a day, and after a large entry is made."""
-    limit, checked = size_limit(), cache_folder("last-pruned")
+    limit, checked = size_limit(), cache_folder(_LAST_PRUNED)
     with suppress(OSError):
-        if has_grown or not checked.exists() or abs(time.time() - checked.stat().st_mtime) > 24 * _HOUR:
+        if has_grown or not checked.exists() or abs(time.time() - checked.stat().st_mtime) > _DAY:
             checked.touch()
             # Between two compiles of one build, nothing holds their headers.
             if dropped := prune(limit, spared_seconds=_HOUR)[0]:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from torchsmith.app.sanitizers import cuda_tool
+from torchsmith.system.cache import hold
 from torchsmith.system.errors import TorchsmithError
 from torchsmith.system.files import digest, write_if_changed
 from torchsmith.system.home import cache_folder
@@ -39,6 +40,7 @@ def find_debugger(named: str | None, *, has_cuda_code: bool = False) -> str:
 
 def under_debugger(command: Command, debugger: str, first_commands: Sequence[str] = ()) -> Command:
     printers = cache_folder("printers") / digest(text := printers_text()) / PRINTERS
+    hold(printers.parent)
     write_if_changed(printers, text)
     environment = {name: os.environ.get(name, value) for name, value in STACK_TRACES.items()} | command.environment
     # The debugger itself must not load what is preloaded into the program.

@@ -10,6 +10,7 @@ from pathlib import Path
 from torchsmith.app.environments import install_into
 from torchsmith.app.inspecting.subject import Subject
 from torchsmith.binary.names import demangled, short_name
+from torchsmith.system.cache import hold
 from torchsmith.system.errors import TorchsmithError, UsageError
 from torchsmith.system.home import cache_folder, locked
 from torchsmith.system.process import Command, call, capture, find_program
@@ -45,7 +46,10 @@ def find_profiler(subject: Subject, reporter: Reporter, *, offline: bool) -> str
         return tool
     if subject.is_python:
         with locked(folder := cache_folder("tools") / "py-spy", "another torchsmith", reporter):
-            return str(install_into(folder, ["py-spy"], reporter, offline=offline).with_name("py-spy"))
+            python = install_into(folder, ["py-spy"], reporter, offline=offline)
+            # Only now, since making the environment empties its folder.
+            hold(folder)
+        return str(python.with_name("py-spy"))
     if sys.platform != "linux":
         raise UsageError("C++ is profiled with perf, which only Linux has", "Use Instruments on the built program.")
     raise TorchsmithError("PATH has no perf", "Install Debian's linux-perf, or Ubuntu's linux-tools-generic.")
