@@ -108,6 +108,12 @@ def test_target_names(name, hint):
         assert hint in caught.value.next_step
 
 
+@given(st.from_regex(r"[a-z][a-z0-9 @/?#:%]{0,12}", fullmatch=True).filter(lambda password: "://" not in password))
+def test_no_part_of_a_password_is_left(password):
+    text = f"tried https://my name:{password}@example.org/a.zip and http://you:{password}@example.com:81/b.zip (404)"
+    assert without_secrets(text) == "tried https://example.org/a.zip and http://example.com:81/b.zip (404)"
+
+
 def test_credentials_never_reach_a_message():
     assert without_secrets("at https://me:p@ss@example.org/a.zip?token=1 now") == "at https://example.org/a.zip now"
     assert without_secrets("https://me:a/b?c@example.org/a.zip") == "https://example.org/a.zip"

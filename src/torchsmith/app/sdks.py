@@ -15,7 +15,7 @@ from torchsmith.system.errors import NotAnSdkError, TorchsmithError, UsageError,
 from torchsmith.system.files import absolute
 from torchsmith.system.report import Reporter
 from torchsmith.system.target import Target, host_target
-from torchsmith.system.text import without_credentials
+from torchsmith.system.text import without_credentials, without_secrets
 
 
 def install(request: SdkRequest, sha256: str | None, reporter: Reporter) -> Sdk:
@@ -81,7 +81,9 @@ def find_to_remove(text: str, device: str | None, target: Target | None) -> Path
         names = ", ".join(one.folder.name for one in matches)
         raise UsageError(f"{text} could mean any of {names}", "Name one of them.")
     names = ", ".join(one.folder.name for one in stored) or "nothing"
-    raise TorchsmithError(f"the store has no {text}", f"It holds {names}. SDKs elsewhere are never removed.")
+    raise TorchsmithError(
+        f"the store has no {without_secrets(text)}", f"It holds {names}. SDKs elsewhere are never removed."
+    )
 
 
 def _is_meant(one: store.StoredSdk, spec: SdkSpec, target: Target | None, *, any_device: bool) -> bool:

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, NoReturn
 from torchsmith.system.errors import TorchsmithError
 from torchsmith.system.home import home
 from torchsmith.system.report import Advance, Reporter
+from torchsmith.system.text import without_credentials
 from torchsmith.system.windows import enable_escape_codes
 
 if TYPE_CHECKING:
@@ -53,7 +54,7 @@ class Console(Reporter):
 
     def _say(self, line: str) -> None:
         # UTF-8 whatever the code page: Python's console takes it, and the tools whose output is relayed write it.
-        self.relay(f"{line}\n".encode(errors="backslashreplace"))
+        self.relay(f"{without_credentials(line)}\n".encode(errors="backslashreplace"))
 
     def relay(self, output: bytes) -> None:
         with self._printing:

@@ -1,5 +1,6 @@
 """The `torchsmith` command."""
 
+import io
 import sys
 from itertools import takewhile
 
@@ -8,6 +9,7 @@ import click
 from torchsmith.cli import building, bundling, cache, completion, diagnosing, exporting, ides, inspecting, sdks, source
 from torchsmith.cli.console import Console, run_to_exit
 from torchsmith.system.errors import WouldInstall
+from torchsmith.system.text import without_credentials
 
 
 @click.group(
@@ -46,7 +48,9 @@ def _dispatch() -> int | None:
     try:
         status: int | None = torchsmith.main(prog_name="torchsmith", standalone_mode=False)
     except click.ClickException as error:
-        error.show()
+        # It may quote an address with its password.
+        error.show(text := io.StringIO())
+        click.echo(without_credentials(text.getvalue()), err=True, nl=False)
         return error.exit_code
     except click.Abort:
         raise KeyboardInterrupt from None

@@ -3,8 +3,11 @@
 import re
 from collections.abc import Iterable, Sequence
 
-# A password may hold an @ or a / of its own. A path may hold an @ too, but then no colon comes before it.
-_CREDENTIALS = re.compile(r"(?<=://)(?:[^/\s:]*:(?!\d+/)\S*|[^/\s]*)@")
+# A password may hold an @, a / or a space of its own. A path may hold an @ too, but then no colon comes before it.
+# An address that was taken for a path has lost one of its slashes.
+_CREDENTIALS = re.compile(
+    r"(?:(?<=://)|(?<=http:[/\\])|(?<=https:[/\\]))(?:[^/\n:]*:(?!\d+(?:/|$))(?:(?!://).)*|[^/\s]*)@", re.MULTILINE
+)
 
 
 def counted(count: int, noun: str) -> str:
