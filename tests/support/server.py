@@ -1,6 +1,8 @@
 """A file server on loopback that can misbehave as real ones do. Its folder listings serve pip as an index."""
 
+import base64
 import hashlib
+import ssl
 import threading
 from contextlib import contextmanager
 from functools import partial
@@ -14,6 +16,11 @@ class _Handler(SimpleHTTPRequestHandler):
         server.requests.append((self.path, self.headers.get("Range")))
         if server.status:
             return self.send_error(server.status)
+        if (
+            server.login
+            and self.headers["Authorization"] != f"Basic {base64.b64encode(server.login.encode()).decode()}"
+        ):
+            return self.send_error(401)
         if not path.is_file():
             return super().do_GET()
         data = path.read_bytes()
@@ -36,13 +43,19 @@ class _Handler(SimpleHTTPRequestHandler):
 
 
 @contextmanager
-def serving(folder):
-    """`cut_after` holds, for each coming answer, the number of bytes after which the connection drops or `stalls`."""
+def serving(folder, certificate=None):
+    """`cut_after` holds, for each coming answer, the number of bytes after which the connection drops or `stalls`.
+
+    With `certificate`, a file that holds its key too, it speaks HTTPS.
+    """
     folder.mkdir(exist_ok=True)
     with ThreadingHTTPServer(("127.0.0.1", 0), partial(_Handler, directory=folder)) as server:
-        server.folder, server.url = folder, f"http://127.0.0.1:{server.server_port}"
+        if certificate:
+            (context := ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)).load_cert_chain(certificate)
+            server.socket = context.wrap_socket(server.socket, server_side=True)
+        server.folder, server.url = folder, f"{'https' if certificate else 'http'}://127.0.0.1:{server.server_port}"
         server.requests, server.cut_after, server.honours_ranges = [], [], True
-        server.stalls, server.status = False, None
+        server.stalls, server.status, server.login = False, None, None
         threading.Thread(target=server.serve_forever, kwargs={"poll_interval": 0.05}).start()
         try:
             yield server

@@ -1,5 +1,6 @@
 """The builds that the indexes offer, and the best of them for a wish that names no single one."""
 
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 
 import msgspec
@@ -8,12 +9,12 @@ from torchsmith.sdk.model import cuda_version_of
 from torchsmith.sdk.pip import PYTHON_VERSIONS, list_versions
 from torchsmith.sdk.sources import pytorch_index, untagged_device
 from torchsmith.sdk.spec import SdkSpec, accepts_device, version_key
-from torchsmith.system.errors import NotOfferedError, UnreachableError
+from torchsmith.system.errors import NotOfferedError, TorchsmithError, UnreachableError, UntrustedError
 from torchsmith.system.report import Reporter
 from torchsmith.system.target import Target
 from torchsmith.system.text import without_secrets
 
-NO_NETWORK_STEP = (
+_NO_NETWORK_STEP = (
     "Check the network, set TORCHSMITH_MIRROR to a mirror, or bring a wheel or libtorch zip and pass --sdk FILE."
 )
 
@@ -33,7 +34,7 @@ def list_offers(target: Target, reporter: Reporter, *, nightly: bool = False) ->
     """Newest first. It is an error only if no index answers."""
     indexes = {"pip": None, "pytorch": pytorch_index(nightly=nightly)}
     offers: dict[str, Offer] = {}
-    silent: dict[str, str] = {}
+    silent: dict[str, UnreachableError] = {}
     with reporter.step("Asking the indexes for their builds"), ThreadPoolExecutor() as pool:
         answers = [
             (source, pool.submit(list_versions, target, python, url))
@@ -44,17 +45,24 @@ def list_offers(target: Target, reporter: Reporter, *, nightly: bool = False) ->
             try:
                 listed = answer.result()
             except UnreachableError as error:
-                silent[source] = f"{without_secrets(indexes[source] or 'the index that pip is set to')}: {error.cause}"
+                silent[without_secrets(indexes[source] or "the index that pip is set to")] = error
                 continue
             for version, _, tag in (text.partition("+") for text in listed):
                 offer = Offer(version, tag or untagged_device(version, target), source)
                 if (".dev" in version) == nightly:
                     offers.setdefault(offer.label, offer)
+    problems = [f"{index}: {error.cause}" for index, error in silent.items()]
     if silent and not offers:
-        raise UnreachableError("\n  ".join(["the package indexes gave no answer:", *silent.values()]), NO_NETWORK_STEP)
-    for problem in silent.values():
+        raise unreachable("\n  ".join(["no package index could be read:", *problems]), silent.values())
+    for problem in problems:
         reporter.note(problem)
     return sorted(offers.values(), key=_preference, reverse=True)
+
+
+def unreachable(cause: str, failures: Iterable[TorchsmithError], next_step: str = _NO_NETWORK_STEP) -> UnreachableError:
+    """One error for several failed tries. If one met an untrusted certificate, the network is not at fault."""
+    is_untrusted = any(isinstance(failure, UntrustedError) for failure in failures)
+    return UntrustedError(cause) if is_untrusted else UnreachableError(cause, next_step)
 
 
 def _preference(offer: Offer) -> tuple[object, ...]:

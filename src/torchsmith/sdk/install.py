@@ -10,10 +10,11 @@ from urllib.parse import unquote
 import msgspec
 
 from torchsmith.sdk import store
-from torchsmith.sdk.available import NO_NETWORK_STEP, best_offer, list_offers, not_offered
+from torchsmith.sdk.available import best_offer, list_offers, not_offered, unreachable
 from torchsmith.sdk.companions import is_from_nvidia, missing_libraries, nvidia_requirements
 from torchsmith.sdk.describe import read_sdk
 from torchsmith.sdk.layout import find_layout
+from torchsmith.sdk.mirror import requirement_for
 from torchsmith.sdk.model import Sdk
 from torchsmith.sdk.pip import PYTHON_VERSIONS, download_wheels, platform_tags
 from torchsmith.sdk.sources import Source, ZipSource, sources_for
@@ -122,14 +123,14 @@ class Installer(msgspec.Struct, frozen=True):
             f"\n  {failure.cause}" if isinstance(source, ZipSource) else f"\n  {source}: {failure.cause}"
             for source, failure in failures.items()
         )
-        unreachable = UnreachableError(f"could not get libtorch {spec} for {target}:{tried}", NO_NETWORK_STEP)
+        no_answer = unreachable(f"could not get libtorch {spec} for {target}:{tried}", failures.values())
         if failures and all(isinstance(failure, UnreachableError) for failure in failures.values()):
-            return unreachable
+            return no_answer
         try:
             offers = list_offers(target, self.reporter, nightly=".dev" in spec.version)
         except UnreachableError:
-            return unreachable
-        return unreachable if any(offer.label == str(spec) for offer in offers) else not_offered(spec, offers, target)
+            return no_answer
+        return no_answer if any(offer.label == str(spec) for offer in offers) else not_offered(spec, offers, target)
 
     def _fetch(self, source: Source, target: Target, folder: Path) -> Path:
         if isinstance(source, ZipSource):
@@ -141,7 +142,7 @@ class Installer(msgspec.Struct, frozen=True):
         for python in pythons:
             try:
                 return download_wheels(
-                    [source.requirement],
+                    [requirement_for(source, platforms, python)],
                     folder,
                     self.reporter,
                     platforms=platforms,
@@ -153,8 +154,9 @@ class Installer(msgspec.Struct, frozen=True):
         raise NotOfferedError("not there")
 
     def _fetch_url(self, url: str) -> Path:
-        name = re.sub(r"[^\w.+-]", "_", unquote(url.partition("?")[0].rpartition("/")[2])).lstrip(".") or "libtorch.zip"
-        destination = home() / "downloads" / digest(without_secrets(url)) / name
+        address = without_secrets(url).partition("?")[0]
+        name = re.sub(r"[^\w.+-]", "_", unquote(address.rpartition("/")[2])).lstrip(".") or "libtorch.zip"
+        destination = home() / "downloads" / digest(address) / name
         if not destination.is_file():
             download(url, destination, self.reporter)
         return destination
@@ -223,8 +225,9 @@ class Installer(msgspec.Struct, frozen=True):
                 with_dependencies=not pinned,
             )
         except (NotOfferedError, UnreachableError) as failure:
-            raise TorchsmithError(
+            raise unreachable(
                 f"libtorch {sdk.label} needs {', '.join(requirements)}, which pip could not get: {failure.cause}",
+                [failure],
                 "Check that pip can reach an index that has NVIDIA's wheels, such as PyPI.",
             ) from None
         from_nvidia = (wheel for wheel in wheels if wheel.name.startswith("nvidia_"))

@@ -9,7 +9,13 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from torchsmith.system.errors import DamagedFileError, NotOfferedError, TorchsmithError, UnreachableError
+from torchsmith.system.errors import (
+    DamagedFileError,
+    NotOfferedError,
+    TorchsmithError,
+    UnreachableError,
+    UntrustedError,
+)
 from torchsmith.system.process import Command, capture, started
 from torchsmith.system.report import Reporter
 from torchsmith.system.target import Target
@@ -22,6 +28,8 @@ PIP = (sys.executable, "-P", "-m", "pip", "--disable-pip-version-check", "--no-i
 # These would stop pip, or change its output, in a way that the user meant for installs only.
 _ENVIRONMENT = {"PIP_REQUIRE_VIRTUALENV": "0", "PIP_QUIET": "0", "PIP_VERBOSE": "0", "PYTHONUTF8": "1"}
 _NO_ANSWER = re.compile(r"Retrying \(Retry|Could not fetch URL|connection broken|failed to connect|timed out", re.I)
+_UNTRUSTED = re.compile(r"certificate verify failed: ([^(\n]*\w)|SSLCertVerificationError|CertificateError")
+_FOUND_LINK = re.compile(r"Found link (\S+) .*version: (\S+)")
 _REFUSAL = re.compile(r"Could not fetch URL \S+: .*?\b(401|407|429|5\d\d) (?:Client Error|Server Error|error resp)")
 
 
@@ -51,14 +59,25 @@ def _asking(
 
 
 def list_versions(target: Target, python_version: str, index_url: str | None) -> list[str]:
-    words = ("index", "versions", "torch", "--json", "--pre")
-    with _asking(words, platform_tags(target), python_version, index_url) as (command, log):
+    return list(list_wheels(platform_tags(target), python_version, index_url))
+
+
+def list_wheels(platforms: Sequence[str], python_version: str, index_url: str | None) -> dict[str, str]:
+    """Each version of torch, with the address that the index gives for its wheel. Only pip's log has those."""
+    with _asking(("index", "versions", "torch", "--json", "--pre"), platforms, python_version, index_url) as (
+        command,
+        log,
+    ):
         outcome = capture(command.argv, command.environment)
         if outcome.status == 0:
+            found = _FOUND_LINK.findall(log.read_text(encoding="utf-8", errors="replace"))
+            links = {version: link for link, version in reversed(found)}
             # A warning about another index can come first.
-            return list(json.loads(outcome.text.splitlines()[-1])["versions"])
+            return {
+                version: links.get(version, "") for version in json.loads(outcome.text.splitlines()[-1])["versions"]
+            }
         if isinstance(failure := _failure("torch", outcome.text + outcome.messages, log), NotOfferedError):
-            return []
+            return {}
     raise failure
 
 
@@ -74,7 +93,7 @@ def download_wheels(
 ) -> list[Path]:
     """`folder` must be empty. pip resumes a dropped download by itself."""
     words = ("download", "--progress-bar=raw", f"--dest={folder}", *["--no-deps"] * (not with_dependencies))
-    wanted = requirements[0] if len(requirements) == 1 else "NVIDIA's libraries"
+    wanted = requirements[0].partition(" @ ")[0] if len(requirements) == 1 else "NVIDIA's libraries"
     output: list[str] = []
     with _asking([*words, *requirements], platforms, python_version, index_url) as (command, log):
         with reporter.step(f"Downloading {wanted}") as advance, started(command) as pip:
@@ -99,11 +118,14 @@ def _failure(wanted: str, output: str, log: Path) -> TorchsmithError:
             f"the wheel that pip got for {wanted} is damaged, or has another hash than its index gives",
             "Run the command again. If it fails again, tell whoever runs the index.",
         )
+    logged = log.read_text(encoding="utf-8", errors="replace") if log.is_file() else ""
+    if reasons := _UNTRUSTED.findall(output + logged):
+        return UntrustedError(f"the server's certificate is not trusted ({max(reasons) or 'it could not be verified'})")
     if _NO_ANSWER.search(output):
         return UnreachableError("no answer from the index", "Check the network and pip's proxy settings.")
     if ruled_out := re.search(r"does not provide upload-time metadata|--pre cannot be used with .*", output):
         return UnreachableError(f"pip's settings rule the index out ({ruled_out[0]})", "`pip config list` shows them.")
-    if refusal := _REFUSAL.search(log.read_text(encoding="utf-8", errors="replace") if log.is_file() else ""):
+    if refusal := _REFUSAL.search(logged):
         return UnreachableError(f"the index answered {refusal[1]}", "Check its credentials, or try again later.")
     # pip words it the second way when the user has a constraint on torch.
     if "No matching distribution" in output or "no matching distributions available" in output:

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from torchsmith.system.errors import NotOfferedError, TorchsmithError, UnreachableError
+from torchsmith.system.errors import NotOfferedError, TorchsmithError, UnreachableError, UntrustedError
 from torchsmith.system.report import Advance, Reporter
 from torchsmith.system.text import without_secrets
 
@@ -19,12 +19,19 @@ def download(url: str, destination: Path, reporter: Reporter) -> None:
     """`destination` appears only when it is whole. What an interrupted call got is kept for the next."""
     import httpx
 
+    from torchsmith.system.credentials import add_netrc_login, tls_context
+
     partial = destination.with_name(f"{destination.name}.part")
     partial.parent.mkdir(parents=True, exist_ok=True)
     partial.touch()
     most, failures = partial.stat().st_size, 0
     try:
-        client = httpx.Client(follow_redirects=True, timeout=STALL_SECONDS)
+        client = httpx.Client(
+            follow_redirects=True,
+            timeout=STALL_SECONDS,
+            verify=tls_context(),
+            event_hooks={"request": [add_netrc_login]},
+        )
     except (ValueError, httpx.InvalidURL) as error:
         raise TorchsmithError(without_secrets(str(error)), "Check HTTPS_PROXY and ALL_PROXY.") from None
     with client, reporter.step(f"Downloading {destination.name}") as advance:
@@ -37,6 +44,9 @@ def download(url: str, destination: Path, reporter: Reporter) -> None:
                 cause = without_secrets(f"could not download {url}, which is no valid address")
                 raise UnreachableError(cause, "In a password, write / ? # and @ as %2F %3F %23 and %40.") from None
             except httpx.RequestError as error:
+                if reason := _certificate_failure(error):
+                    cause = f"could not download {url}, since the server's certificate is not trusted ({reason})"
+                    raise UntrustedError(without_secrets(cause)) from None
                 size = partial.stat().st_size
                 most, failures = max(most, size), 0 if size > most else failures + 1
                 if failures == ATTEMPTS_WITHOUT_PROGRESS:
@@ -46,6 +56,14 @@ def download(url: str, destination: Path, reporter: Reporter) -> None:
                     ) from None
     partial.replace(destination)
     _validator_file(partial).unlink(missing_ok=True)
+
+
+def _certificate_failure(error: BaseException | None) -> str | None:
+    import ssl
+
+    while error and not isinstance(error, ssl.SSLCertVerificationError):
+        error = error.__cause__ or error.__context__
+    return getattr(error, "verify_message", str(error)) if error else None
 
 
 def _validator_file(partial: Path) -> Path:
@@ -88,6 +106,8 @@ def _check_status(status: int, url: str) -> None:
     # PyTorch's server says 403 for a file that does not exist.
     if status in (403, 404, 410):
         raise NotOfferedError(cause, "Check the address.")
+    if status == 401:
+        raise UnreachableError(cause, "Check the login and the password for that host in ~/.netrc.")
     raise UnreachableError(cause, "Check the address and its credentials, or try again later.")
 
 

@@ -36,6 +36,14 @@ class UnreachableError(TorchsmithError):
     """A server gave no answer. Another source may still have the file."""
 
 
+class UntrustedError(UnreachableError):
+    """A server's certificate could not be verified, as happens behind a proxy that inspects traffic."""
+
+    def __init__(self, cause: str, next_step: str = "") -> None:
+        advice = "Add your network's root certificate to the system's store, or name its file in PIP_CERT."
+        super().__init__(cause, next_step or advice)
+
+
 class NotOfferedError(TorchsmithError):
     """A server answered that it has no such file."""
 
