@@ -18,4 +18,4 @@ def test_each_example_runs_on_the_fast_path_and_says_one_line(shell, name, print
 @pytest.mark.parametrize("template", ["train", "infer", "extension"])
 def test_each_template_passes_its_test_in_a_debug_build(shell, template):
     shell.torchsmith("new", "project", "--template", template)
-    assert "100% tests passed" in shell.torchsmith("test", "project", "-g").stdout
+    assert "100% tests passed" in shell.torchsmith("test", "project", "-g", "--locked").stdout

@@ -4,11 +4,15 @@ import os
 import re
 from pathlib import Path
 
-from torchsmith.project.settings import SETTINGS_FILE, SETTINGS_FORMAT
-from torchsmith.sdk.obtain import parse_reference
+from torchsmith.project.lock import LOCK_FILE
+from torchsmith.project.pinning import lock_new_project, pin_for
+from torchsmith.project.settings import SETTINGS_FILE, SETTINGS_FORMAT, find_project
 from torchsmith.sdk.spec import check_device
-from torchsmith.system.errors import TorchsmithError, UsageError, suggest
-from torchsmith.system.files import absolute
+from torchsmith.system.errors import TorchsmithError, UsageError, WouldInstall, suggest
+from torchsmith.system.files import absolute, write_if_changed
+from torchsmith.system.report import Reporter
+from torchsmith.system.text import without_credentials
+from torchsmith.toolchain.boards import built_in_boards
 
 _TEMPLATES = Path(__file__).parent / "templates"
 # CMake keeps these target names for itself, and the others are torch's or the templates' own.
@@ -20,8 +24,6 @@ def template_names() -> list[str]:
 
 
 def plan_new(folder: Path, template: str, sdk: str | None, device: str | None) -> dict[Path, str]:
-    import tomlkit
-
     if template not in (names := template_names()):
         raise UsageError(f"unknown template {template}", suggest(template, names))
     name = re.sub(r"[^A-Za-z0-9]+", "_", absolute(folder).name).strip("_")
@@ -34,12 +36,45 @@ def plan_new(folder: Path, template: str, sdk: str | None, device: str | None) -
         for path in sources
         if path.is_file()
     }
-    if sdk and isinstance(reference := parse_reference(sdk, device), Path):
-        # In the file, a relative path would start at the new folder.
-        sdk = reference.as_posix()
     device = check_device(device) if device else ("cuda" if template == "cuda" and not sdk else None)
-    choices = {"format": SETTINGS_FORMAT, "sdk": sdk, "device": device}
-    files[folder / SETTINGS_FILE] = tomlkit.dumps({key: value for key, value in choices.items() if value})
-    if taken := [str(path) for path in files if os.path.lexists(path)]:
+    files[folder / SETTINGS_FILE] = _settings_text(sdk, device)
+    if taken := [str(path) for path in [*files, folder / LOCK_FILE] if os.path.lexists(path)]:
         raise TorchsmithError(f"this would overwrite {', '.join(taken)}", "Name a new folder.")
     return files
+
+
+def _settings_text(sdk: str | None, device: str | None) -> str:
+    import tomlkit
+
+    pin = pin_for(sdk, device)
+    choices = {"format": SETTINGS_FORMAT, "sdk": pin.sdk, "device": pin.device}
+    text = tomlkit.dumps({key: value for key, value in choices.items() if value})
+    if pin.sdk and not sdk:
+        # The project's SDK would otherwise hold for the boards too.
+        text += "\n# The boards keep the release that their processors can run.\n"
+        text += "".join(f'targets.{name}.sdk = "{one.sdk}"\n' for name, one in built_in_boards().items() if one.sdk)
+    return text
+
+
+def write_new(
+    folder: Path, files: dict[Path, str], sdk: str | None, *, offline: bool, reporter: Reporter
+) -> list[Path]:
+    """Returns what was written, which includes the lock file if the SDK could be had."""
+    for path, text in files.items():
+        write_if_changed(path, text)
+    project = find_project(folder)
+    assert project
+    if sdk and without_credentials(sdk) != sdk:
+        reporter.note(f"{SETTINGS_FILE} has the address without its login, which other machines take from ~/.netrc")
+    if "?" in (project.settings.sdk or ""):
+        reporter.note(f"{SETTINGS_FILE} has the address with its query. If that is a token, do not commit the file")
+    if not project.settings.sdk:
+        reporter.note(f"{SETTINGS_FILE} names no SDK, since no index offers the one in use here. --locked needs one")
+    # The project is whole without its lock file.
+    try:
+        lock_new_project(project, sdk, offline=offline, reporter=reporter)
+    except WouldInstall as missing:
+        reporter.note(f"the first build will download {missing.wanted}, and write {LOCK_FILE}")
+    except TorchsmithError as error:
+        reporter.note(f"{LOCK_FILE} is left to the first build: {error.cause}")
+    return [path for path in [*files, folder / LOCK_FILE] if path.exists()]

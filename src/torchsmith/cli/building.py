@@ -144,24 +144,21 @@ def clean(folder: Path, output: Path | None, dry_run: bool, as_json: bool) -> No
     shell_complete=completion.templates,
     help="train (the default), infer, extension or cuda.",
 )
-@options.together(options.sdk, options.device, options.dry_run, options.as_json)
-def new(folder: Path, template: str, sdk: str | None, device: str | None, dry_run: bool, as_json: bool) -> None:
+@options.together(options.sdk, options.device, options.offline, options.dry_run, options.as_json)
+def new(
+    folder: Path, template: str, sdk: str | None, device: str | None, offline: bool, dry_run: bool, as_json: bool
+) -> None:
     """Start a CMake project."""
-    from torchsmith.app.new import plan_new
-    from torchsmith.system.files import write_if_changed
+    from torchsmith.app.new import plan_new, write_new
     from torchsmith.system.process import join_words
-    from torchsmith.system.text import without_secrets
 
     console = Console()
     files = plan_new(folder, template, sdk, device)
-    if sdk and without_secrets(sdk) != sdk:
-        console.note("warning: the address goes into torchsmith.toml with its secret. Keep that out of version control")
+    changed = list(files) if dry_run else write_new(folder, files, sdk, offline=offline, reporter=console)
     if not dry_run:
-        for path, text in files.items():
-            write_if_changed(path, text)
         console.note(f"made {folder}. Next: {join_words(['torchsmith', 'test', str(folder)])}")
     if as_json:
-        console.json(changed=list(files))
+        console.json(changed=changed)
     elif dry_run:
         console.result("".join(f"write {path}\n" for path in files))
 

@@ -122,7 +122,7 @@ def _first_choice(
         except TorchsmithError as error:
             raise type(error)(f"LIBTORCH is set, but {error.cause}", error.next_step) from None
     reporter.detail("SDK: LIBTORCH is not set")
-    return _already_here(target, device, reporter) or obtained(
+    return already_here(target, device, reporter) or obtained(
         SdkSpec(DEFAULT_RELEASE, device or "cpu"), "the default release"
     )
 
@@ -135,7 +135,7 @@ def check_is_published(reference: Reference, request: SdkRequest) -> None:
         )
 
 
-def _already_here(target: Target, device: str | None, reporter: Reporter) -> Choice | None:
+def already_here(target: Target, device: str | None, reporter: Reporter) -> Choice | None:
     def fits(sdk: Sdk) -> bool:
         return sdk.target == target and (device is None or accepts_device(device, sdk.device))
 

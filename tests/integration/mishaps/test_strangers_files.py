@@ -130,12 +130,3 @@ def test_a_password_in_an_address_is_neither_printed_nor_stored(user, folder, tm
     written = snapshot(user.home) | snapshot(folder)
     assert [path.name for path, data in written.items() if PASSWORD.encode() in data] == ["torchsmith.toml"]
     assert folder / "torchsmith.lock" in written
-
-
-@pytest.mark.parametrize(("login", "query"), [("", ""), (f"me:{PASSWORD}@", ""), ("", f"?token={PASSWORD}")])
-def test_a_new_project_warns_of_a_secret_in_its_settings(user, folder, login, query):
-    address = f"http://{login}127.0.0.1/libtorch.zip{query}"
-    said = user.torchsmith("new", "app", "--sdk", address).stderr
-    assert address in (folder / "app/torchsmith.toml").read_text()
-    assert ("out of version control" in said) == (PASSWORD in address)
-    assert PASSWORD not in said

@@ -1,0 +1,66 @@
+"""The SDK that a new project names in its settings, and its first lock file."""
+
+import os
+import re
+from pathlib import Path
+
+from torchsmith.project.choice import SdkRequest, already_here, choose_sdk
+from torchsmith.project.settings import Project, TargetSettings
+from torchsmith.sdk.obtain import Policy, Url, is_archive, obtain_stored, parse_reference
+from torchsmith.sdk.spec import DEFAULT_RELEASE, SdkSpec
+from torchsmith.sdk.store import Expected, stored_sdks
+from torchsmith.system.errors import UsageError
+from torchsmith.system.report import Reporter
+from torchsmith.system.target import host_target
+from torchsmith.system.text import without_credentials
+
+
+def pin_for(sdk: str | None, device: str | None) -> TargetSettings:
+    """`sdk` as it may be committed, or else what a build would use today, if another machine can get that too."""
+    if sdk:
+        return TargetSettings(_as_stored(sdk, device), device)
+    if named := os.environ.get("LIBTORCH"):
+        return TargetSettings(_as_stored(named, device) if is_archive(parse_reference(named)) else None, device)
+    choice = already_here(host_target(), device, Reporter())
+    if choice is None:
+        return TargetSettings(DEFAULT_RELEASE, device)
+    found = choice.sdk
+    receipt = next((one.receipt for one in stored_sdks() if one.sdk.root == found.root), None)
+    is_release = found.layout == "wheel" and re.fullmatch(r"[\d.]+\+(cpu|xpu|cu\d{3}|rocm[\d.]+)", found.label)
+    if not (receipt.from_index if receipt else is_release):
+        return TargetSettings(None, device)
+    if variant := "debug" if found.debug else "cxx11" if found.layout == "zip" and found.cxx11_abi else "":
+        return TargetSettings(str(SdkSpec(found.version, found.device, variant)))
+    return TargetSettings(found.version, None if found.device == "cpu" else found.device)
+
+
+def _as_stored(text: str, device: str | None) -> str:
+    reference = parse_reference(text, device)
+    if isinstance(reference, Path):
+        # In the file, a relative path would start at the new folder.
+        return reference.as_posix()
+    address = re.sub(r"(?<=://)[^/?#]*@", "", text, count=1)
+    if without_credentials(address) != address:
+        raise UsageError(
+            f"{without_credentials(text)} is no valid address",
+            "In a password, write / ? # and @ as %2F %3F %23 and %40.",
+        )
+    return address
+
+
+def lock_new_project(project: Project, typed: str | None, *, offline: bool, reporter: Reporter) -> None:
+    """Gets the SDK, whose hash the lock file needs. Raises WouldInstall where that is left to the first build."""
+    settings = project.settings
+    reference = parse_reference(settings.sdk, settings.device) if settings.sdk else None
+    if reference is None or not is_archive(reference):
+        return
+    if isinstance(reference, Url):
+        # No later command has the login.
+        reference = parse_reference(typed or os.environ["LIBTORCH"])
+    # A build for a GPU is several gigabytes.
+    is_large = isinstance(reference, SdkSpec) and reference.device != "cpu"
+    may_not_download = not isinstance(reference, Path) and (offline or is_large)
+    policy = Policy(offline=offline or may_not_download, dry_run=may_not_download)
+    obtain_stored(reference, host_target(), policy, reporter, Expected(from_index=True))
+    # The store has it now, so nothing is asked of the network.
+    choose_sdk(SdkRequest(), project, reporter)
