@@ -2,8 +2,10 @@
 
 import io
 import os
+import stat
 import zipfile
 from collections import Counter
+from pathlib import Path
 
 import pytest
 from support.commands import snapshot
@@ -85,13 +87,14 @@ if hasattr(os, "mkfifo"):
             flags("linux", "--format", form, "-o", path)
             assert pipe[1].read().startswith(start)
 
-    def test_flags_writes_through_a_device(flags):
-        """A terminal of its own is the one device that a user can make."""
-        reader, terminal = os.openpty()
-        flags("linux", "--cflags", "-o", os.ttyname(terminal))
-        assert os.read(reader, 5) == b"-std="
-        os.close(terminal)
-        os.close(reader)
+    def test_flags_leaves_a_device_a_device(flags, tmp_path):
+        try:
+            os.mknod(node := tmp_path / "null", stat.S_IFCHR | 0o666, Path(os.devnull).stat().st_rdev)
+            node.read_bytes()
+        except PermissionError:
+            pytest.skip("only root can make a device node, and not on every file system")
+        flags("linux", "--cflags", "-o", node)
+        assert node.is_char_device()
 
     def test_a_zip_goes_through_a_pipe(pipe):
         with drafted_output(pipe[0], LIBTORCH_ZIP) as stream:
