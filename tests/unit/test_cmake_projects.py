@@ -7,7 +7,7 @@ from torchsmith.app.cleaning import clean
 from torchsmith.app.cmake.file_api import Program, choose_program
 from torchsmith.app.cmake.source_tree import check_is_cmake_project
 from torchsmith.app.cmake.testing import matches
-from torchsmith.app.new import plan_new
+from torchsmith.app.new import NewProject, plan_new
 from torchsmith.project.cmake_lists import sdk_named_by
 from torchsmith.system.errors import TorchsmithError, UsageError
 
@@ -70,10 +70,10 @@ def test_clean_never_removes_a_folder_of_the_users(tmp_path):
 @pytest.mark.parametrize(("folder", "name"), [("My Café 2", "My_Caf_2"), ("test", "my_test"), ("模型", "my_train")])
 def test_a_new_project_gets_a_name_that_cmake_accepts(tmp_path, folder, name):
     assert (
-        f"project({name} CXX)" in plan_new(tmp_path / folder, "train", None, None)[tmp_path / folder / "CMakeLists.txt"]
+        f"project({name} CXX)" in plan_new(NewProject(tmp_path / folder, "train"))[tmp_path / folder / "CMakeLists.txt"]
     )
 
 
 def test_new_overwrites_nothing(tmp_path):
     with pytest.raises(TorchsmithError, match=r"would overwrite .*main\.cpp"):
-        plan_new(write_tree(tmp_path, {"main.cpp": "mine"}), "train", None, None)
+        plan_new(NewProject(write_tree(tmp_path, {"main.cpp": "mine"}), "train"))

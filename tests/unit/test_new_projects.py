@@ -6,7 +6,8 @@ from support.commands import snapshot
 from support.miniature import under, wheel_files, write_tree, write_zip, zip_files
 from support.values import LINUX, Notes
 
-from torchsmith.app.new import plan_new, write_new
+from torchsmith.app import new as new_projects
+from torchsmith.app.new import NewProject, write_new
 from torchsmith.project import choice, pinning
 from torchsmith.project.choice import SdkRequest, choose_sdk, with_target
 from torchsmith.project.settings import find_project
@@ -18,12 +19,11 @@ from torchsmith.system.home import save_record
 
 @pytest.fixture
 def new(tmp_path, monkeypatch):
-    for module in (choice, pinning):
+    for module in (choice, pinning, new_projects):
         monkeypatch.setattr(module, "host_target", lambda: LINUX)
 
     def make(sdk=None, template="train", *, offline=True):
-        folder = tmp_path / "app"
-        write_new(folder, plan_new(folder, template, sdk, None), sdk, offline=offline, reporter=Notes())
+        write_new(NewProject(folder := tmp_path / "app", template, sdk), Notes(), offline=offline)
         return find_project(folder)
 
     return make
@@ -72,7 +72,14 @@ def test_a_board_keeps_the_release_that_it_can_run(new):
 
 def test_the_release_of_the_active_environment_is_pinned(new, tmp_path):
     write_tree(tmp_path, under("venv/lib/python3.12/site-packages", wheel_files("2.9.1")))
+    for version in ("2.9.1", "2.13.0"):
+        install(write_zip(tmp_path / f"{version}.whl", wheel_files(version)), from_index=True)
     assert new().settings.sdk == "2.9.1"
+
+
+def test_the_active_environment_stays_in_use_if_its_release_cannot_be_downloaded(new, tmp_path):
+    packages = write_tree(tmp_path / "venv/lib/python3.12/site-packages", wheel_files("2.9.1"))
+    assert choose_sdk(SdkRequest(policy=Policy(offline=True)), new(), Notes()).sdk.root == packages / "torch"
 
 
 @pytest.mark.parametrize("place", ["store", "LIBTORCH"])

@@ -4,13 +4,17 @@ import os
 import re
 from pathlib import Path
 
+import msgspec
+
+from torchsmith.project.choice import already_here
 from torchsmith.project.lock import LOCK_FILE
 from torchsmith.project.pinning import lock_new_project, pin_for
-from torchsmith.project.settings import SETTINGS_FILE, SETTINGS_FORMAT, find_project
+from torchsmith.project.settings import SETTINGS_FILE, SETTINGS_FORMAT, TargetSettings, find_project
 from torchsmith.sdk.spec import check_device
 from torchsmith.system.errors import TorchsmithError, UsageError, WouldInstall, suggest
 from torchsmith.system.files import absolute, write_if_changed
 from torchsmith.system.report import Reporter
+from torchsmith.system.target import host_target
 from torchsmith.system.text import without_credentials
 from torchsmith.toolchain.boards import built_in_boards
 
@@ -23,7 +27,21 @@ def template_names() -> list[str]:
     return [path.name for path in _TEMPLATES.iterdir() if path.is_dir()]
 
 
-def plan_new(folder: Path, template: str, sdk: str | None, device: str | None) -> dict[Path, str]:
+class NewProject(msgspec.Struct, frozen=True):
+    folder: Path
+    template: str
+    sdk: str | None = None
+    device: str | None = None
+
+    @property
+    def wanted_device(self) -> str | None:
+        if self.device:
+            return check_device(self.device)
+        return "cuda" if self.template == "cuda" and not self.sdk else None
+
+
+def plan_new(request: NewProject) -> dict[Path, str]:
+    folder, template = request.folder, request.template
     if template not in (names := template_names()):
         raise UsageError(f"unknown template {template}", suggest(template, names))
     name = re.sub(r"[^A-Za-z0-9]+", "_", absolute(folder).name).strip("_")
@@ -36,45 +54,51 @@ def plan_new(folder: Path, template: str, sdk: str | None, device: str | None) -
         for path in sources
         if path.is_file()
     }
-    device = check_device(device) if device else ("cuda" if template == "cuda" and not sdk else None)
-    files[folder / SETTINGS_FILE] = _settings_text(sdk, device)
+    files[folder / SETTINGS_FILE] = _settings_text(request, pin_for(request.sdk, request.wanted_device))
     if taken := [str(path) for path in [*files, folder / LOCK_FILE] if os.path.lexists(path)]:
         raise TorchsmithError(f"this would overwrite {', '.join(taken)}", "Name a new folder.")
     return files
 
 
-def _settings_text(sdk: str | None, device: str | None) -> str:
+def _settings_text(request: NewProject, pin: TargetSettings) -> str:
     import tomlkit
 
-    pin = pin_for(sdk, device)
     choices = {"format": SETTINGS_FORMAT, "sdk": pin.sdk, "device": pin.device}
     text = tomlkit.dumps({key: value for key, value in choices.items() if value})
-    if pin.sdk and not sdk:
+    if pin.sdk and not request.sdk:
         # The project's SDK would otherwise hold for the boards too.
         text += "\n# The boards keep the release that their processors can run.\n"
         text += "".join(f'targets.{name}.sdk = "{one.sdk}"\n' for name, one in built_in_boards().items() if one.sdk)
     return text
 
 
-def write_new(
-    folder: Path, files: dict[Path, str], sdk: str | None, *, offline: bool, reporter: Reporter
-) -> list[Path]:
+def write_new(request: NewProject, reporter: Reporter, *, offline: bool) -> list[Path]:
     """Returns what was written, which includes the lock file if the SDK could be had."""
+    files = plan_new(request)
     for path, text in files.items():
         write_if_changed(path, text)
-    project = find_project(folder)
+    project = find_project(request.folder)
     assert project
-    if sdk and without_credentials(sdk) != sdk:
+    if request.sdk and without_credentials(request.sdk) != request.sdk:
         reporter.note(f"{SETTINGS_FILE} has the address without its login, which other machines take from ~/.netrc")
     if "?" in (project.settings.sdk or ""):
         reporter.note(f"{SETTINGS_FILE} has the address with its query. If that is a token, do not commit the file")
     if not project.settings.sdk:
         reporter.note(f"{SETTINGS_FILE} names no SDK, since no index offers the one in use here. --locked needs one")
-    # The project is whole without its lock file.
     try:
-        lock_new_project(project, sdk, offline=offline, reporter=reporter)
+        lock_new_project(project, request.sdk, offline=offline, reporter=reporter)
     except WouldInstall as missing:
         reporter.note(f"the first build will download {missing.wanted}, and write {LOCK_FILE}")
     except TorchsmithError as error:
+        _leave_unlocked(request, error, reporter)
+    return [path for path in [*files, request.folder / LOCK_FILE] if path.exists()]
+
+
+def _leave_unlocked(request: NewProject, error: TorchsmithError, reporter: Reporter) -> None:
+    """A pin that cannot be downloaded must not keep the project from building on the torch that is here."""
+    if not request.sdk and already_here(host_target(), request.wanted_device, Reporter()):
+        unpinned = _settings_text(request, TargetSettings(device=request.wanted_device))
+        write_if_changed(request.folder / SETTINGS_FILE, unpinned)
+        reporter.note(f"{SETTINGS_FILE} names no SDK, so that builds use the one that is here: {error.cause}")
+    else:
         reporter.note(f"{LOCK_FILE} is left to the first build: {error.cause}")
-    return [path for path in [*files, folder / LOCK_FILE] if path.exists()]

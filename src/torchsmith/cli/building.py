@@ -149,18 +149,18 @@ def new(
     folder: Path, template: str, sdk: str | None, device: str | None, offline: bool, dry_run: bool, as_json: bool
 ) -> None:
     """Start a CMake project."""
-    from torchsmith.app.new import plan_new, write_new
+    from torchsmith.app.new import NewProject, plan_new, write_new
     from torchsmith.system.process import join_words
 
     console = Console()
-    files = plan_new(folder, template, sdk, device)
-    changed = list(files) if dry_run else write_new(folder, files, sdk, offline=offline, reporter=console)
+    request = NewProject(folder, template, sdk, device)
+    changed = list(plan_new(request)) if dry_run else write_new(request, console, offline=offline)
     if not dry_run:
         console.note(f"made {folder}. Next: {join_words(['torchsmith', 'test', str(folder)])}")
     if as_json:
         console.json(changed=changed)
     elif dry_run:
-        console.result("".join(f"write {path}\n" for path in files))
+        console.result("".join(f"write {path}\n" for path in changed))
 
 
 def show_plan(built: "Built", console: Console) -> None:

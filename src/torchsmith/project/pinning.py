@@ -49,7 +49,7 @@ def _as_stored(text: str, device: str | None) -> str:
 
 
 def lock_new_project(project: Project, typed: str | None, *, offline: bool, reporter: Reporter) -> None:
-    """Gets the SDK, whose hash the lock file needs. Raises WouldInstall where that is left to the first build."""
+    """Gets the SDK, whose hash the lock file needs. Raises WouldInstall if it is too large to get unasked."""
     settings = project.settings
     reference = parse_reference(settings.sdk, settings.device) if settings.sdk else None
     if reference is None or not is_archive(reference):
@@ -59,8 +59,7 @@ def lock_new_project(project: Project, typed: str | None, *, offline: bool, repo
         reference = parse_reference(typed or os.environ["LIBTORCH"])
     # A build for a GPU is several gigabytes.
     is_large = isinstance(reference, SdkSpec) and reference.device != "cpu"
-    may_not_download = not isinstance(reference, Path) and (offline or is_large)
-    policy = Policy(offline=offline or may_not_download, dry_run=may_not_download)
+    policy = Policy(offline=offline or is_large, dry_run=is_large and not offline)
     obtain_stored(reference, host_target(), policy, reporter, Expected(from_index=True))
     # The store has it now, so nothing is asked of the network.
     choose_sdk(SdkRequest(), project, reporter)
