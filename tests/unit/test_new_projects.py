@@ -7,7 +7,7 @@ from support.miniature import under, wheel_files, write_tree, write_zip, zip_fil
 from support.values import LINUX, Notes
 
 from torchsmith.app import new as new_projects
-from torchsmith.app.new import NewProject, write_new
+from torchsmith.app.new import NewProject, template_names, write_new
 from torchsmith.project import choice, pinning
 from torchsmith.project.choice import SdkRequest, choose_sdk, with_target
 from torchsmith.project.settings import find_project
@@ -60,6 +60,11 @@ def test_offline_or_for_a_gpu_the_default_release_is_pinned_and_not_downloaded(n
     project = new(template=template, offline=offline)
     assert (project.settings.sdk, project.settings.device) == ("2.13.0", device)
     assert not (project.folder / "torchsmith.lock").exists()
+
+
+@pytest.mark.parametrize("template", template_names())
+def test_each_template_but_cuda_asks_for_the_bundled_compiler(new, template):
+    assert new(template=template).settings.compiler == (None if template == "cuda" else "bundled")
 
 
 def test_a_board_keeps_the_release_that_it_can_run(new):

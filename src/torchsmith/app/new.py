@@ -65,6 +65,8 @@ def _settings_text(request: NewProject, pin: TargetSettings) -> str:
 
     choices = {"format": SETTINGS_FORMAT, "sdk": pin.sdk, "device": pin.device}
     text = tomlkit.dumps({key: value for key, value in choices.items() if value})
+    if request.template != "cuda":
+        text += 'compiler = "bundled"  # the bundled Clang on Linux, the usual compiler on Windows and macOS\n'
     if pin.sdk and not request.sdk:
         # The project's SDK would otherwise hold for the boards too.
         text += "\n# The boards keep the release that their processors can run.\n"
