@@ -15,7 +15,7 @@ from torchsmith.system.errors import NotAnSdkError, TorchsmithError, UsageError,
 from torchsmith.system.files import absolute
 from torchsmith.system.report import Reporter
 from torchsmith.system.target import Target, host_target
-from torchsmith.system.text import without_credentials
+from torchsmith.system.text import without_credentials, without_secrets
 
 
 def install(request: SdkRequest, sha256: str | None, reporter: Reporter) -> Sdk:
@@ -63,6 +63,10 @@ def find_to_remove(text: str, device: str | None, target: Target | None) -> Path
     """`text` is a SPEC, or the name or path of a folder in the store."""
     for folder in store.store_folder().glob("[!.]*"):
         if text == folder.name or (Path(text).exists() and absolute(text).is_relative_to(folder)):
+            if not store.has_receipt(folder):
+                raise TorchsmithError(
+                    f"{folder} has no receipt, so torchsmith did not install it", "If it should go, remove it yourself."
+                )
             return folder
     stored = store.stored_sdks()
     spec = parse_spec(text, device)
@@ -77,7 +81,9 @@ def find_to_remove(text: str, device: str | None, target: Target | None) -> Path
         names = ", ".join(one.folder.name for one in matches)
         raise UsageError(f"{text} could mean any of {names}", "Name one of them.")
     names = ", ".join(one.folder.name for one in stored) or "nothing"
-    raise TorchsmithError(f"the store has no {text}", f"It holds {names}. SDKs elsewhere are never removed.")
+    raise TorchsmithError(
+        f"the store has no {without_secrets(text)}", f"It holds {names}. SDKs elsewhere are never removed."
+    )
 
 
 def _is_meant(one: store.StoredSdk, spec: SdkSpec, target: Target | None, *, any_device: bool) -> bool:

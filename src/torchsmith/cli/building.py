@@ -123,12 +123,16 @@ def test(folder: Path, pattern: str | None, output: Path | None, **given: Any) -
 @options.together(options.dry_run, options.as_json)
 def clean(folder: Path, output: Path | None, dry_run: bool, as_json: bool) -> None:
     """Remove the builds of a project, or of the sources in a folder."""
-    from torchsmith.app import folders
+    from torchsmith.app import cleaning
+    from torchsmith.system.text import listed
 
-    removed = folders.clean(folder, output, dry_run=dry_run)
-    Console().note(f"{'would remove' if dry_run else 'removed'} {removed[0]}" if removed else "nothing to remove")
+    cleaned = cleaning.clean(folder, output, dry_run=dry_run)
+    message = f"{'would remove' if dry_run else 'removed'} {'the build in ' if cleaned.kept else ''}{cleaned.folder}"
+    if cleaned.kept:
+        message += f", but not {listed(path.relative_to(cleaned.folder) for path in cleaned.kept)}"
+    Console().note(message if cleaned.removed else "nothing to remove")
     if as_json:
-        Console().json(removed=removed)
+        Console().json(removed=cleaned.removed)
 
 
 @click.command(epilog="Example: torchsmith new classifier --template infer")
@@ -140,26 +144,23 @@ def clean(folder: Path, output: Path | None, dry_run: bool, as_json: bool) -> No
     shell_complete=completion.templates,
     help="train (the default), infer, extension or cuda.",
 )
-@options.together(options.sdk, options.device, options.dry_run, options.as_json)
-def new(folder: Path, template: str, sdk: str | None, device: str | None, dry_run: bool, as_json: bool) -> None:
+@options.together(options.sdk, options.device, options.offline, options.dry_run, options.as_json)
+def new(
+    folder: Path, template: str, sdk: str | None, device: str | None, offline: bool, dry_run: bool, as_json: bool
+) -> None:
     """Start a CMake project."""
-    from torchsmith.app.new import plan_new
-    from torchsmith.system.files import write_if_changed
+    from torchsmith.app.new import NewProject, plan_new, write_new
     from torchsmith.system.process import join_words
-    from torchsmith.system.text import without_secrets
 
     console = Console()
-    files = plan_new(folder, template, sdk, device)
-    if sdk and without_secrets(sdk) != sdk:
-        console.note("warning: the address goes into torchsmith.toml with its secret. Keep that out of version control")
+    request = NewProject(folder, template, sdk, device)
+    changed = list(plan_new(request)) if dry_run else write_new(request, console, offline=offline)
     if not dry_run:
-        for path, text in files.items():
-            write_if_changed(path, text)
         console.note(f"made {folder}. Next: {join_words(['torchsmith', 'test', str(folder)])}")
     if as_json:
-        console.json(changed=list(files))
+        console.json(changed=changed)
     elif dry_run:
-        console.result("".join(f"write {path}\n" for path in files))
+        console.result("".join(f"write {path}\n" for path in changed))
 
 
 def show_plan(built: "Built", console: Console) -> None:

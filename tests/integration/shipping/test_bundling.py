@@ -136,6 +136,13 @@ def test_an_archive_unpacks_and_runs_and_two_runs_give_the_same_bytes(built, fol
     assert names_in(manifest_of(there / "app"), "included") == {"modèle 1.pt"}
 
 
+def test_a_pipe_gets_the_archive(built, folder):
+    os.mkfifo(folder / "pipe")
+    with built.start("sh", "-c", "mkdir there && tar xz -C there < pipe") as reader:
+        assert built.torchsmith("bundle", "app", "-o", "pipe").stdout == ""
+    assert (reader.returncode, (folder / "pipe").is_fifo(), run_bare(folder / "there/app/app")) == (0, True, "42\n")
+
+
 def test_an_earlier_bundle_is_updated_and_keeps_what_was_added_to_it(built, folder):
     write_tree(folder, {"old/a.pt": "a"})
     built.torchsmith("bundle", "app", "--include", "old", "-o", "dist")
@@ -145,6 +152,19 @@ def test_an_earlier_bundle_is_updated_and_keeps_what_was_added_to_it(built, fold
     write_tree(folder, {"results.csv": "other"})
     assert "no part of" in built.torchsmith("bundle", "app", "--include", "results.csv", "-o", "dist", status=1).stderr
     assert (folder / "dist/results.csv").read_text() == "mine"
+
+
+def test_a_file_that_changed_since_it_was_bundled_is_neither_replaced_nor_removed(built, folder):
+    command = ("bundle", "app", "--include", "model.pt", "-o", "dist")
+    for weights in ("first", "second"):
+        write_tree(folder, {"model.pt": weights})
+        built.torchsmith(*command)
+        assert (folder / "dist/model.pt").read_text() == weights
+    before = snapshot(write_tree(folder / "dist", {"model.pt": "trained"}))
+    assert "model.pt has changed since it was bundled" in built.torchsmith(*command, status=1).stderr
+    assert snapshot(folder / "dist") == before
+    assert names_in(built.json("bundle", "app", "-o", "dist"), "included") == set()
+    assert ((folder / "dist/model.pt").read_text(), run_bare(folder / "dist/app")) == ("trained", "42\n")
 
 
 def test_an_update_does_not_write_through_a_link_to_the_users_data(built, folder):
