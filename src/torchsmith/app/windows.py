@@ -14,7 +14,7 @@ from torchsmith.recipe.dlls import dlls_for
 from torchsmith.recipe.model import Recipe
 from torchsmith.sdk.describe import imports_debug_runtime
 from torchsmith.system.errors import TorchsmithError
-from torchsmith.system.files import digest, draft_of, stamp
+from torchsmith.system.files import digest, draft_of, is_same_content, stamp
 from torchsmith.system.home import cache_folder, load_record, remembered, save_record
 from torchsmith.system.report import Reporter
 from torchsmith.system.windows import make_way, unlimited
@@ -60,7 +60,7 @@ def _stage(program: Path, recipe: Recipe, sources: Sequence[Path], reporter: Rep
 
 
 def _place(dll: Path, destination: Path) -> None:
-    if stamp([dll]) == stamp([destination]):
+    if is_same_content(dll, destination):
         return
     draft = draft_of(destination)
     try:

@@ -6,8 +6,10 @@ import mmap
 import os
 from collections.abc import Iterable
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
+from torchsmith.system.changes import SYSTEM_FOLDERS, state_of
 from torchsmith.system.errors import TorchsmithError
 
 MAX_TEXT_BYTES = 16 << 20
@@ -99,16 +101,29 @@ def digest(*parts: object) -> str:
     return hashlib.sha256(ascii(parts).encode()).hexdigest()[:16]
 
 
+def installed_folders() -> tuple[str, ...]:
+    """Where only torchsmith or the system's package manager writes."""
+    return _installed_folders(os.environ.get("TORCHSMITH_HOME"))
+
+
+@cache
+def _installed_folders(_named_home: str | None) -> tuple[str, ...]:
+    from torchsmith.system.home import cache_folder, home
+
+    own = (cache_folder(""), home() / "sdks", home() / "systems")
+    return (*{f"{path}{os.sep}" for folder in own for path in (folder, os.path.realpath(folder))}, *SYSTEM_FOLDERS)
+
+
 def stamp(paths: Iterable[str | Path]) -> str:
-    """Changes when any of the files is edited, replaced, added or removed."""
-    states: list[tuple[int, int] | None] = []
-    for path in paths:
-        try:
-            status = os.stat(path)  # noqa: PTH116 (thousands of headers on each compile)
-            states.append((status.st_size, status.st_mtime_ns))
-        except OSError:
-            states.append(None)
-    return digest(states)
+    """Changes when any of the files is edited, replaced, added or removed. A copy has another stamp."""
+    installed = installed_folders()
+    return digest([state_of(os.fspath(path), installed) for path in paths])
+
+
+def is_same_content(path: Path, other: Path) -> bool:
+    if not path.is_file() or not other.is_file() or path.stat().st_size != other.stat().st_size:
+        return False
+    return path.samefile(other) or sha256_of(path) == sha256_of(other)
 
 
 def sha256_of(path: Path) -> str:

@@ -1,0 +1,82 @@
+"""The one definition of a changed file, and of a folder that now gives another answer to a search.
+
+A build with no change ends after little more than this, so it imports only `os`.
+"""
+
+import os
+
+State = tuple[int, ...] | None
+"""None for a file that is absent."""
+Search = tuple[State, frozenset[str], tuple[str, ...], dict[str, str]]
+"""A folder's state, the names and the patterns that were looked for in it, and each match with its real path."""
+Inputs = tuple[dict[str, State], dict[str, Search]]
+"""The files that some work read and the folders that it searched, as they were then."""
+
+UNKNOWN: State = (-1,)
+"""For a file that changed while it may have been read. It matches no later state."""
+
+SYSTEM_FOLDERS = ("/usr/bin/", "/usr/include/", "/usr/lib/", "/usr/lib64/", "/usr/libexec/", "/usr/share/")
+_PYTHON_PACKAGES = f"-packages{os.sep}"
+
+
+def state_of(path: str, installed: tuple[str, ...] = ()) -> State:
+    """Size and time miss a replacement that keeps both, so the inode and its time of change count too.
+
+    Not so in Python's packages and below the `installed` folders. Only installers write there, and they change those
+    two for files that stay the same: in a restored cache, a new container, or with each new hard link.
+    """
+    try:
+        status = os.stat(path)
+    except (OSError, ValueError):
+        return None
+    if installed and (path.startswith(installed) or _PYTHON_PACKAGES in path):
+        return status.st_size, status.st_mtime_ns
+    return status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino
+
+
+def has_changed(path: str, earlier: State) -> bool:
+    now = state_of(path)
+    return now[: len(earlier)] != earlier if now and earlier else now != earlier
+
+
+def changed_since(path: str, time_ns: int) -> bool:
+    # On Windows, ctime is when the file was made.
+    return bool((state := state_of(path)) and max(state[1 if os.name == "nt" else 2 : 3]) >= time_ns)
+
+
+def search(folder: str, names: frozenset[str], patterns: tuple[str, ...] = ()) -> Search:
+    """`names` and `patterns` are in lower case, since a file system may ignore case. `*/` matches each folder."""
+    state, found = state_of(folder), {}
+    try:
+        entries = os.listdir(folder)
+    except (OSError, ValueError):
+        entries = []
+    matches = [entry for entry in entries if entry.lower() in names]
+    if patterns:
+        from fnmatch import fnmatchcase
+
+        matches += [entry for pattern in patterns for entry in entries if fnmatchcase(entry.lower(), pattern)]
+        matches += [entry for entry in entries if "*/" in patterns and os.path.isdir(os.path.join(folder, entry))]
+    real = os.path.realpath(folder) if matches else folder
+    for entry in matches:
+        if os.path.exists(path := os.path.join(real, entry)):
+            found[entry] = os.path.realpath(path) if os.path.islink(path) else path
+    return state, names, patterns, found
+
+
+def changed_files(files: dict[str, State]) -> list[str]:
+    return [path for path, state in files.items() if has_changed(path, state)]
+
+
+def changed_matches(folders: dict[str, Search]) -> list[str]:
+    """The paths that the same searches would now find, no longer find, or find to lead elsewhere."""
+    paths = set()
+    for folder, (state, names, patterns, found) in folders.items():
+        if has_changed(folder, state):
+            now = search(folder, names, patterns)[-1]
+            paths |= {os.path.join(folder, entry) for entry, _ in now.items() ^ found.items()}
+    return sorted(paths)
+
+
+def changes_in(inputs: Inputs) -> list[str]:
+    return [*changed_files(inputs[0]), *changed_matches(inputs[1])]
