@@ -7,14 +7,17 @@ from pathlib import Path
 import msgspec
 
 from torchsmith.app.cmake.file_api import Targets, choose_program, read_targets
-from torchsmith.app.cmake.project import build_project, configure, own_outputs, plan_project
+from torchsmith.app.cmake.project import build_project, configure, ninja_for, plan_project
 from torchsmith.app.cmake.source_tree import check_is_cmake_project
 from torchsmith.app.folders import lock_of
 from torchsmith.app.loose import program as loose
+from torchsmith.app.loose.output import check_output, deliver, is_stream
 from torchsmith.app.runner import BuildPlan
 from torchsmith.app.running import runner_for
 from torchsmith.app.setup import BuildOptions, Setup, set_up
+from torchsmith.app.setup_inputs import setup_inputs
 from torchsmith.project.cmake_lists import sdk_named_by
+from torchsmith.system.changes import Inputs
 from torchsmith.system.errors import BuildFailedError, UsageError
 from torchsmith.system.files import absolute
 from torchsmith.system.home import locked
@@ -23,12 +26,25 @@ from torchsmith.system.report import Reporter
 from torchsmith.system.windows import make_way
 
 
+class Repeat(msgspec.Struct, frozen=True):
+    """While none of this changes and Ninja has no work, the same command has the same result."""
+
+    files: list[Path]
+    """What the plan was made from."""
+    inputs: list[Inputs]
+    """What CMake, the compilers and the linker read."""
+    ninja: tuple[str, ...]
+
+
 class Built(msgspec.Struct, frozen=True):
     setup: Setup
     plan: BuildPlan
     programs: dict[str, Path]
     """Empty after a dry run of a project."""
     is_project: bool
+    reasons: dict[str, str] = {}
+    """Why each output was out of date."""
+    repeat: Repeat | None = None
 
 
 def build(
@@ -36,14 +52,17 @@ def build(
     options: BuildOptions,
     reporter: Reporter,
     *,
-    output: Path | None = None,
+    output: str | Path | None = None,
     program: str | None = None,
     to_run: bool = False,
 ) -> Built:
     """With `program` or `to_run`, a project builds one program and what that needs."""
     with reporter.serving_compiles():
         if folder := project_named_by(paths):
-            return _build_project(folder, options, reporter, output, program, only_one=to_run or program is not None)
+            only_one = to_run or program is not None
+            return _build_project(
+                folder, options, reporter, Path(output) if output else None, program, only_one=only_one
+            )
         if program or options.stock_package:
             raise UsageError("--bin and --stock-package are for a CMake project", "Leave them out for loose files.")
         return _build_loose(paths, options, reporter, output)
@@ -56,19 +75,23 @@ def project_named_by(paths: Sequence[Path]) -> Path | None:
     return absolute(*paths or [Path()]) if not paths or (len(paths) == 1 and paths[0].is_dir()) else None
 
 
-def _build_loose(paths: Sequence[Path], options: BuildOptions, reporter: Reporter, output: Path | None) -> Built:
+def _build_loose(paths: Sequence[Path], options: BuildOptions, reporter: Reporter, output: str | Path | None) -> Built:
     sources = loose.check_sources(paths)
     setup = set_up(sources[0].parent, options, reporter)
     plan = loose.plan_loose(sources, setup, options, reporter)
-    result = loose.check_output(output, plan.program) if output else plan.program
-    if not options.sdk.policy.dry_run:
-        with (
-            _failing_in(plan.build.folder, setup),
-            _for_target(setup, plan.libraries, [result], list(map(absolute, options.library_dirs)), reporter),
-        ):
-            loose.build_loose(plan, reporter)
-            loose.deliver(plan.program, result)
-    return Built(setup, plan.build, {plan.program.stem: result}, is_project=False)
+    destination = check_output(output, plan.program) if output else plan.program
+    result = plan.program if is_stream(destination) else destination
+    if options.sdk.policy.dry_run:
+        return Built(setup, plan.build, {plan.program.stem: result}, is_project=False)
+    with (
+        _failing_in(plan.build.folder, setup),
+        _for_target(setup, plan.libraries, [result], list(map(absolute, options.library_dirs)), reporter),
+    ):
+        tracker = loose.build_loose(plan, setup, reporter)
+        deliver(plan.program, destination)
+    files = setup_inputs(sources[0].parent, setup, options, is_project=False) if result == destination else None
+    repeat = Repeat([*files, *map(absolute, paths)], [tracker.inputs], plan.build.commands[0].argv) if files else None
+    return Built(setup, plan.build, {plan.program.stem: result}, False, tracker.reasons, repeat)
 
 
 def _build_project(
@@ -80,19 +103,20 @@ def _build_project(
     if options.sdk.policy.dry_run:
         return Built(setup, plan.build, {}, is_project=True)
     with _alone_in(plan.build.folder, reporter), _failing_in(plan.build.folder, setup):
-        configure(plan, reporter)
+        configured = configure(plan, reporter)
         targets = read_targets(plan.build.folder)
         programs = [choose_program(targets.programs, name)] if only_one else targets.programs
         paths = [program.path for program in programs]
         for path in [*paths, *targets.shared_libraries]:
             make_way(path)
         dll_folders = [*(path.parent for path in targets.shared_libraries), *map(absolute, options.library_dirs)]
-        with (
-            _for_target(setup, targets.prebuilt_libraries, paths, dll_folders, reporter),
-            own_outputs(plan, targets.outputs),
-        ):
-            build_project(plan, [programs[0].name] if only_one else [], reporter)
-    return Built(setup, plan.build, {one.name: one.path for one in programs if one.path.exists()}, is_project=True)
+        ninja = ninja_for(plan, [programs[0].name] if only_one else [])
+        with _for_target(setup, targets.prebuilt_libraries, paths, dll_folders, reporter):
+            tracker = build_project(plan, ninja, setup, reporter)
+    files = setup_inputs(folder, setup, options, is_project=True)
+    repeat = Repeat(files, [configured, tracker.inputs], ninja.argv) if files else None
+    made = {one.name: one.path for one in programs if one.path.exists()}
+    return Built(setup, plan.build, made, True, tracker.reasons, repeat)
 
 
 def list_targets(folder: Path, setup: Setup, options: BuildOptions, reporter: Reporter) -> tuple[Path, Targets]:

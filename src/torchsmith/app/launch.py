@@ -53,6 +53,13 @@ def with_last_words(command: Command, loads: LoadMap, compiler: Compiler) -> Com
     return command if set(str(folder)) & set(":;$") else Command(command.argv, {**command.environment, **environment})
 
 
+def files_to_start(command: Command) -> list[Path]:
+    """Those without which `command`, as `with_last_words` gave it, would not start as it should."""
+    loads = loads_of(Path(command.argv[0])) if is_explained() else None
+    preloaded = command.environment.get("LD_LIBRARY_PATH", "").split(":")[-1]
+    return [*(one.path for one in (loads.files if loads else ())), *([Path(preloaded, _LIBRARY)] if preloaded else [])]
+
+
 def _encoded(command: Command) -> str:
     """A variable has a limit of its own, and a model's path comes among the first arguments."""
     return json.dumps([word[:1000] for word in command.argv[:16]])

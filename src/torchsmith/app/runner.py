@@ -1,19 +1,17 @@
 """Carries out a build plan, and shows the tools' messages without Ninja's and CMake's chatter."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 import msgspec
 
 from torchsmith.system.errors import BuildFailedError
-from torchsmith.system.files import stamp, write_if_changed
-from torchsmith.system.home import load_record, save_record
+from torchsmith.system.files import write_if_changed
 from torchsmith.system.memory import usable_cores
 from torchsmith.system.process import Command, started
 from torchsmith.system.report import Reporter
-from torchsmith.system.windows import make_way, utf8_console
+from torchsmith.system.windows import utf8_console
 from torchsmith.toolchain.bundled import build_tool
 
 KEPT_OUTPUT_BYTES = 32 << 20
@@ -21,7 +19,10 @@ KEPT_OUTPUT_BYTES = 32 << 20
 _STATUS = "torchsmith-status"
 STATUS_LINE = re.compile(rf"{_STATUS} (\d+) (\d+) (.*)".encode())
 FAILED_LINE = re.compile(rb"(?:\x1b\[\d+m)?FAILED: ")
-_CHATTER = (b"ninja: Entering", b"ninja: no work", b"ninja: build stopped", b"loading initial cache", b"-- ")
+_CHATTER = (
+    *(b"ninja: Entering", b"ninja: no work", b"ninja: build stopped"),
+    *(b"loading initial cache", b"-- ", b"Put cmake in trace mode", b"Trace will be written"),
+)
 
 
 class BuildPlan(msgspec.Struct, frozen=True):
@@ -43,22 +44,6 @@ def ninja_command(
 def write_files(plan: BuildPlan) -> None:
     for path, text in plan.files.items():
         write_if_changed(path, text)
-
-
-@contextmanager
-def guarding(outputs: Sequence[Path], record: Path) -> Iterator[None]:
-    """Removes each output that is no longer as the last build left it. Ninja would trust it for being newer."""
-    stamps = load_record(record, dict[str, str]) or {}
-    for path in outputs:
-        if stamps.get(str(path)) not in (None, stamp([path])):
-            make_way(path)
-            path.unlink(missing_ok=True)
-    try:
-        yield
-    finally:
-        # A path that is no UTF-8 cannot go into JSON.
-        with suppress(UnicodeError):
-            save_record(record, {str(path): stamp([path]) for path in outputs})
 
 
 def run_tool(command: Command, label: str, failure: BuildFailedError, reporter: Reporter) -> None:

@@ -13,7 +13,8 @@ from torchsmith.app.runner import BuildPlan
 _REASONS = {
     r".*?(?:output|mtime of) (?P<output>.+) older than most recent input (?P<input>.+) \(": "{input} changed",
     r"output (?P<output>.+) doesn't exist": "it had not been built",
-    r"command line (?:changed|not found in log) for (?P<output>.+)": "its command changed",
+    r"command line changed for (?P<output>.+)": "its command changed",
+    r"command line not found in log for (?P<output>.+)": "its last build did not finish",
     r"deps for '(?P<output>.+)' are missing": "it had not been built",
     r"stored deps info out of date for '(?P<output>.+)' \(": "its last build did not finish",
 }

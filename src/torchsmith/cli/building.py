@@ -1,5 +1,7 @@
 """run, build, test, clean and new."""
 
+import os
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +16,8 @@ if TYPE_CHECKING:
     from torchsmith.app.jobs import Built
     from torchsmith.app.runner import BuildPlan
 
+# As text, since a Path drops the slash that makes `out/` a folder.
+_TYPED = click.Path(readable=False)
 _paths = click.argument("paths", nargs=-1, type=PATH, metavar="[SOURCE... | DIR]")
 _folder = click.argument("folder", type=PATH, default=".", metavar="[DIR]")
 _build_folder = click.option("-o", "output", type=PATH, metavar="DIR", help="The build folder, if not the cache's.")
@@ -57,12 +61,12 @@ def run(paths: tuple[Path, ...], program: str | None, arguments: tuple[str, ...]
 
 @click.command(epilog="Example: torchsmith build main.cpp model.cpp -o train")
 @_paths
-@click.option("-o", "output", type=PATH, metavar="PATH", help="Where the program goes, or a project's build folder.")
+@click.option("-o", "output", type=_TYPED, metavar="PATH", help="Where the program goes, or a project's build folder.")
 @click.option("--timings", "with_reasons", is_flag=True, help="Show where the time went, and why each file was built.")
 @options.program
 @options.building
 @options.as_json
-def build(paths: tuple[Path, ...], output: Path | None, program: str | None, as_json: bool, **given: Any) -> None:
+def build(paths: tuple[Path, ...], output: str | None, program: str | None, as_json: bool, **given: Any) -> None:
     """Build what changed, and print where the programs are."""
     from torchsmith.app import jobs
     from torchsmith.cli.aftermath import explaining
@@ -73,7 +77,7 @@ def build(paths: tuple[Path, ...], output: Path | None, program: str | None, as_
     with explaining(console):
         built = jobs.build(paths, options.build_options(given), console, output=output, program=program)
     sdk, folder = built.setup.recipe.sdk, built.plan.folder
-    timings = console.timings(built.plan) if isinstance(console, TimingConsole) else None
+    timings = console.timings(built.plan, built.reasons) if isinstance(console, TimingConsole) else None
     if as_json:
         console.json(
             sdk={"version": sdk.version, "device": sdk.device, "root": sdk.root},
@@ -90,11 +94,19 @@ def build(paths: tuple[Path, ...], output: Path | None, program: str | None, as_
         console.relay(timings_text(timings).encode(errors="backslashreplace") if timings else b"")
         if built.is_project:
             console.note(f"the build folder, with compile_commands.json, is {folder}")
-        console.result("".join(f"{path}\n" for path in built.programs.values()))
+        if not _is_standard_output(output):
+            console.result("".join(f"{path}\n" for path in built.programs.values()))
     if not given["dry_run"]:
         if isinstance(console, RecordingConsole):
             console.save(built)
         follow_up(console)
+
+
+def _is_standard_output(path: str | None) -> bool:
+    """There a path would follow the program's own bytes."""
+    with suppress(OSError):
+        return bool(path and os.path.samestat(Path(path).stat(), os.fstat(1)))
+    return False
 
 
 @click.command(epilog="Example: torchsmith test --filter 'Model.*'")

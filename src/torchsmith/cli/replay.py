@@ -1,4 +1,4 @@
-"""Ends a `build` or `run` as it ended last time, if nothing that it looked at has changed and Ninja has no work.
+"""Ends a `build` or `run` as it ended last time, if none of its inputs has changed and Ninja has no work.
 
 recording.py writes the records. Even pathlib takes longer to import than all of this takes to run.
 """
@@ -7,11 +7,9 @@ import hashlib
 import marshal
 import os
 import sys
-from os import stat  # The real one, also while the recorder stands in for os.stat.
 
-State = tuple[int, ...] | None
+from torchsmith.system.changes import Inputs, changes_in
 
-_DIRECTORY = 0o040000
 _SET_BY_THE_SHELL = (b"_", b"OLDPWD")
 
 
@@ -30,23 +28,10 @@ def surroundings() -> str:
     return _digest(sys.version, sorted(pair for pair in os.environb.items() if pair[0] not in _SET_BY_THE_SHELL))
 
 
-def state_of(status: os.stat_result | None, *, is_listed: bool) -> State:
-    """A folder's contents count only if they were listed."""
-    if status is None:
-        return None
-    if status.st_mode & _DIRECTORY and not is_listed:
-        return status.st_mode, status.st_ino
-    return status.st_mode, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
-
-
-def status_of(path: str) -> os.stat_result | None:
-    try:
-        return stat(path)
-    except (OSError, ValueError):
-        return None
-
-
-def _has_no_work(ninja: list[str]) -> bool:
+def _has_no_work(ninja: tuple[str, ...], inputs: list[Inputs]) -> bool:
+    """Ninja is asked too, since a project may have a step that always runs."""
+    if any(map(changes_in, inputs)):
+        return False
     reader, writer = os.pipe()
     to_the_pipe = [(os.POSIX_SPAWN_DUP2, writer, stream) for stream in (1, 2)]
     process = os.posix_spawn(ninja[0], [ninja[0], "-n", *ninja[1:]], os.environ, file_actions=to_the_pipe)
@@ -60,12 +45,8 @@ def replay_if_unchanged() -> None:
     """Returns only if the command must be carried out."""
     try:
         with open(record_path(), "rb") as stream:
-            recorded_in, states, ninja, mark, notes, results, argv, variables = marshal.loads(stream.read())
-        if recorded_in != surroundings():
-            return
-        if any(state_of(status_of(path), is_listed=is_listed) != state for path, is_listed, state in states):
-            return
-        if not _has_no_work(ninja):
+            recorded_in, inputs, ninja, mark, notes, results, argv, variables = marshal.loads(stream.read())
+        if recorded_in != surroundings() or not _has_no_work(ninja, inputs):
             return
         if mark:
             os.utime(mark)

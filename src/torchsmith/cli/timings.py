@@ -49,11 +49,11 @@ class TimingConsole(Console):
         else:
             super().relay(output)
 
-    def timings(self, plan: "BuildPlan") -> "Timings":
+    def timings(self, plan: "BuildPlan", reasons: dict[str, str]) -> "Timings":
         from torchsmith.app.timings import Timings, reasons_in, steps_since
 
         self._watch.lap(_OWN_TIME)
-        steps = steps_since(self._start_ns, plan, reasons_in(self._explanations), self._compiles)
+        steps = steps_since(self._start_ns, plan, reasons_in(self._explanations) | reasons, self._compiles)
         return Timings(sum(self._watch.laps.values()), self._watch.laps, steps)
 
 

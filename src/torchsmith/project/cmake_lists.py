@@ -17,6 +17,12 @@ _OWN_FOLDER = re.compile(r"\$\{(CMAKE_(CURRENT_)?SOURCE_DIR|CMAKE_CURRENT_LIST_D
 
 def sdk_named_by(folder: Path, defines: Iterable[str]) -> Path | None:
     """The libtorch that a -D option or the top CMakeLists.txt points at, if it is on this machine."""
+    # A prefix such as /usr is there for other packages, and is no choice of a libtorch that happens to be in it.
+    paths = (path for path in paths_named_by(folder, defines) if path.parts[1:] not in (("usr",), ("usr", "local")))
+    return next(filter(find_layout, paths), None)
+
+
+def paths_named_by(folder: Path, defines: Iterable[str]) -> list[Path]:
     paths = []
     for name, _, value in (define.partition("=") for define in defines):
         paths += [absolute(entry) for entry in value.split(";") if entry and name.partition(":")[0] in _SDK_VARIABLES]
@@ -25,7 +31,4 @@ def sdk_named_by(folder: Path, defines: Iterable[str]) -> Path | None:
         text = re.sub(r"\$ENV\{(\w+)\}", lambda found: os.environ.get(found[1], "$"), text)
         words = (quoted or bare for quoted, bare in re.findall(r'"([^"]*)"|(\S+)', text))
         paths += [folder / entry for word in words for entry in word.split(";") if entry and "$" not in entry]
-    # A prefix such as /usr is there for other packages, and is no choice of a libtorch that happens to be in it.
-    return next(
-        (path for path in paths if path.parts[1:] not in (("usr",), ("usr", "local")) and find_layout(path)), None
-    )
+    return paths

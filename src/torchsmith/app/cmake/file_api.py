@@ -65,14 +65,16 @@ class Targets(msgspec.Struct, frozen=True):
     project_name: str
     programs: list[Program]
     shared_libraries: list[Path]
-    outputs: list[Path]
-    """Every program and library that it links."""
     prebuilt_libraries: list[Path]
     """The .lib files from outside the project that it links by their full paths."""
 
 
 class _Inputs(msgspec.Struct):
     inputs: list[_Artifact]
+
+
+def has_replies(build_folder: Path) -> bool:
+    return any((build_folder / _REPLY).glob("index-*.json"))
 
 
 def _answer_to(query: Path, build_folder: Path) -> bytes:
@@ -110,7 +112,6 @@ def read_targets(build_folder: Path) -> Targets:
         model.projects[0].name,
         [Program(t.name, files[t.name], t.name == model.projects[0].name) for t in targets if t.type == "EXECUTABLE"],
         [files[target.name] for target in targets if target.type in ("SHARED_LIBRARY", "MODULE_LIBRARY")],
-        [files[target.name] for target in targets if target.link or target.type == "STATIC_LIBRARY"],
         [path for path in linked if path.is_absolute() and path.suffix.lower() == ".lib"],
     )
 

@@ -2,28 +2,63 @@
 
 import os
 import re
+import time
 from collections.abc import Sequence
-from contextlib import AbstractContextManager
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 
 from torchsmith.app.cmake import inputs
-from torchsmith.app.cmake.file_api import QUERY
+from torchsmith.app.cmake.configure_inputs import (
+    FIND_LOG,
+    TRACE_OPTIONS,
+    WITHOUT_TRACE_WARNINGS,
+    ConfigureInputs,
+    environment_digests,
+)
+from torchsmith.app.cmake.file_api import INPUTS_QUERY, QUERY, has_replies
 from torchsmith.app.cmake.source_tree import has_cuda_sources
 from torchsmith.app.folders import OWN_FILES, build_folder, check_is_ours
-from torchsmith.app.runner import BuildPlan, guarding, ninja_command, run_tool, write_files
+from torchsmith.app.runner import BuildPlan, ninja_command, run_tool, write_files
 from torchsmith.app.setup import BuildOptions, Setup, with_cuda
+from torchsmith.app.tracking import records
+from torchsmith.app.tracking.command_inputs import absolute_search_paths
+from torchsmith.app.tracking.fingerprints import Tracker
+from torchsmith.app.tracking.link_inputs import LIST_OPTION, LISTS_FOLDER, can_list_inputs
 from torchsmith.export.cmake_package import cmake_package
 from torchsmith.export.quoting import cmake_spelling, cmake_value, refuse
 from torchsmith.system.cache import hold
+from torchsmith.system.changes import Inputs, changed_since, changes_in
 from torchsmith.system.errors import BuildFailedError, TorchsmithError
-from torchsmith.system.files import absolute, digest, read_if_present, write_if_changed
+from torchsmith.system.files import absolute, digest
 from torchsmith.system.home import cache_folder
 from torchsmith.system.process import Command
 from torchsmith.system.report import Reporter
 from torchsmith.toolchain.bundled import build_tool
 from torchsmith.toolchain.cuda import CudaToolchain
+
+_TRACE = "trace.json"
+# CMake can ask for this list too, but not of GNU ld before 2.41, and Ninja misreads that linker's paths with spaces.
+_LIST_LINK_INPUTS = f"""\
+set(CMAKE_LINK_DEPENDS_USE_LINKER OFF)
+function(_torchsmith_list_link_inputs folder)
+  get_property(targets DIRECTORY "${{folder}}" PROPERTY BUILDSYSTEM_TARGETS)
+  foreach(target IN LISTS targets)
+    get_property(type TARGET "${{target}}" PROPERTY TYPE)
+    if(type MATCHES "^(EXECUTABLE|SHARED_LIBRARY|MODULE_LIBRARY)$")
+      set_property(TARGET "${{target}}" APPEND PROPERTY LINK_OPTIONS
+        "$<HOST_LINK:LINKER:{LIST_OPTION}={LISTS_FOLDER}/${{target}}.d>")
+    endif()
+  endforeach()
+  get_property(folders DIRECTORY "${{folder}}" PROPERTY SUBDIRECTORIES)
+  foreach(inner IN LISTS folders)
+    _torchsmith_list_link_inputs("${{inner}}")
+  endforeach()
+endfunction()
+file(MAKE_DIRECTORY "${{CMAKE_BINARY_DIR}}/{LISTS_FOLDER}")
+cmake_language(DEFER DIRECTORY "${{CMAKE_SOURCE_DIR}}" CALL _torchsmith_list_link_inputs "${{CMAKE_SOURCE_DIR}}")
+"""
 
 
 class CMakeInputs(msgspec.Struct, frozen=True):
@@ -71,40 +106,84 @@ def plan_project(
     folder = absolute(output) if output else build_folder(source, inputs.build_type(options) or "default", *choices)
     check_is_ours(folder)
     told = cmake_inputs(folder / OWN_FILES, setup, cuda, options)
-    cache_file = folder / OWN_FILES / "cache.cmake"
-    files = {**told.files, cache_file: inputs.initial_cache(told.variables), folder / QUERY: ""}
-    argv = (str(build_tool("cmake")), "--fresh", "-GNinja", "-Wno-deprecated", f"-S{source}", f"-B{folder}")
+    own = folder / OWN_FILES
+    files = {**told.files, own / "cache.cmake": inputs.initial_cache(told.variables) + WITHOUT_TRACE_WARNINGS}
+    files |= {folder / query: "" for query in (QUERY, INPUTS_QUERY)}
+    if can_list_inputs(setup.toolchain.compiler, [*options.flags, *os.environ.get("LDFLAGS", "").split()]):
+        files[own / "hooks.cmake"] += _LIST_LINK_INPUTS
+    argv = (str(build_tool("cmake")), "-GNinja", "-Wno-deprecated", f"-S{source}", f"-B{folder}")
+    argv += (*TRACE_OPTIONS, f"--trace-redirect={own / _TRACE}", f"-C{own / 'cache.cmake'}")
+    environment = {**absolute_search_paths(), **setup.environment}
     commands = (
-        Command((*argv, f"-C{cache_file}", *(f"-D{define}" for define in told.defines)), setup.environment),
-        ninja_command(folder, options.jobs, setup.environment, with_reasons=options.with_reasons),
+        Command((*argv, *(f"-D{define}" for define in told.defines)), environment),
+        ninja_command(folder, options.jobs, environment, with_reasons=options.with_reasons),
     )
-    return ProjectPlan(source, BuildPlan(folder, files, commands), digest(str(source), choices))
+    return ProjectPlan(source, BuildPlan(folder, files, commands), digest(str(source), choices, files))
 
 
-def _ninja_for(plan: ProjectPlan, targets: Sequence[str]) -> Command:
+def ninja_for(plan: ProjectPlan, targets: Sequence[str]) -> Command:
     ninja = plan.build.commands[-1]
     return Command((*ninja.argv, *targets), ninja.environment)
 
 
-def configure(plan: ProjectPlan, reporter: Reporter) -> None:
-    """Starts from an empty cache if the choices have changed. Ninja notices edits to the project's own files."""
+class _Configured(NamedTuple):
+    configuration: str = ""
+    variable_names: tuple[str, ...] = ()
+    variables: dict[str, str] | None = None
+    inputs: Inputs = ({}, {})
+    generated: tuple[str, ...] = ()
+    """The files that the project wrote into the build folder."""
+
+
+def _last_configured(folder: Path) -> _Configured:
+    return _Configured(*records.load(folder / OWN_FILES / "configured") or ())
+
+
+def recorded_configure_inputs(folder: Path) -> Inputs:
+    """Of the last run of CMake that succeeded."""
+    return _last_configured(folder).inputs
+
+
+def configure(plan: ProjectPlan, reporter: Reporter) -> Inputs:
+    """After any change CMake starts from an empty cache, where an old value would outlive a new default."""
     folder = plan.build.folder
-    done = folder / OWN_FILES / "configured"
     if folder.is_relative_to(cache_folder("builds")):
         hold(folder)
     write_files(plan.build)
+    last, record = _last_configured(folder), folder / OWN_FILES / "configured"
+    if last.configuration == plan.configuration:
+        variables = environment_digests(last.variable_names).items() ^ (last.variables or {}).items()
+        changed = [*(name for name, _ in variables), *changes_in(last.inputs)]
+        if not changed and has_replies(folder):
+            return last.inputs
+        reporter.detail(f"configuring again, because {changed[0] if changed else 'the build folder'} changed")
+    # Not --fresh, which also removes the objects.
+    for name in ("CMakeCache.txt", "CTestTestfile.cmake", FIND_LOG):
+        (folder / name).unlink(missing_ok=True)
+    start_ns, trace = time.time_ns(), folder / OWN_FILES / _TRACE
     failure = BuildFailedError(f"CMake could not configure {plan.source}", "-v shows all of CMake's output.")
-    if read_if_present(done) == plan.configuration and (folder / "build.ninja").is_file():
-        run_tool(_ninja_for(plan, ["build.ninja"]), "Configuring", failure, reporter)
-        return
-    done.unlink(missing_ok=True)
-    run_tool(plan.build.commands[0], "Configuring", failure, reporter)
-    write_if_changed(done, plan.configuration)
+    records.save(record, tuple(last._replace(configuration="")))
+    try:
+        run_tool(plan.build.commands[0], "Configuring", failure, reporter)
+        read = ConfigureInputs(plan.source, folder, trace)
+    finally:
+        trace.unlink(missing_ok=True)
+    generated = tuple(str(path) for path in read.written if path.is_relative_to(folder) and path.is_file())
+    # A header that the project no longer generates must not be found.
+    for path in map(Path, set(last.generated).difference(generated)):
+        if path.is_relative_to(folder) and path.is_file() and not changed_since(str(path), start_ns):
+            path.unlink()
+    names, states = tuple(read.variables), read.states(start_ns)
+    records.save(record, tuple(_Configured(plan.configuration, names, environment_digests(names), states, generated)))
+    return states
 
 
-def build_project(plan: ProjectPlan, targets: Sequence[str], reporter: Reporter) -> None:
+def build_project(plan: ProjectPlan, ninja: Command, setup: Setup, reporter: Reporter) -> Tracker:
+    tracker = Tracker(plan.build.folder, setup, ninja.environment)
     failure = BuildFailedError(f"could not build {plan.source.name}")
-    run_tool(_ninja_for(plan, targets), f"Building {plan.source.name}", failure, reporter)
+    with tracker.tracking(reporter):
+        run_tool(ninja, f"Building {plan.source.name}", failure, reporter)
+    return tracker
 
 
 def _stock_package_dir(setup: Setup) -> Path:
@@ -123,9 +202,3 @@ def with_cuda_if_used(source: Path, setup: Setup, reporter: Reporter) -> tuple[S
         # The project may not build its .cu files at all, so only CMake can say whether this matters.
         reporter.note(f"{error.cause}. {error.next_step}")
         return setup, None
-
-
-def own_outputs(plan: ProjectPlan, outputs: Sequence[Path]) -> AbstractContextManager[None]:
-    """Configurations share the outputs that a project puts in its source tree, and Ninja trusts any newer one."""
-    shared = [path for path in outputs if not path.is_relative_to(plan.build.folder)]
-    return guarding(shared, plan.build.folder / OWN_FILES / "outputs.json")

@@ -7,6 +7,7 @@ from pathlib import Path
 import msgspec
 
 from torchsmith.app.setup import BuildOptions, Setup
+from torchsmith.app.tracking.link_inputs import LIST_OPTION, LISTS_FOLDER, can_list_inputs
 from torchsmith.recipe import gnu, msvc
 from torchsmith.recipe.flags import compile_flags, link_flags, nvcc_flags
 from torchsmith.system.errors import UsageError
@@ -67,11 +68,13 @@ class Commands(msgspec.Struct, frozen=True):
         words = [*map(str, inputs), "-o", str(output), *self.code_flags, *variable_words("LDFLAGS")]
         words += [*(f"-L{folder}" for folder in folders), *(f"-l{name}" for name in self.options.libraries)]
         folders += [path.parent for path in inputs if path.suffix in (".so", ".dylib")]
+        if can_list_inputs(self.setup.toolchain.compiler, words):
+            words.append(f"-Wl,{LIST_OPTION}={LISTS_FOLDER}/program.d")
         linker = [*self.setup.wrapper(is_existing_project=False), *self.setup.toolchain.compiler.argv]
         return linker, [*words, *link_flags(self.setup.recipe), *gnu.rpath_flags(dict.fromkeys(folders))]
 
     def named_libraries(self) -> list[Path]:
-        """The files that -l finds through -L, so that a change to one links the program again."""
+        """The files that -l finds through -L."""
         names = [file for name in self.options.libraries for file in self.library_files(name)]
         return [path for folder in self.options.library_dirs for n in names if (path := absolute(folder / n)).is_file()]
 

@@ -2,29 +2,29 @@
 
 import codecs
 import json
-import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
 import msgspec
 
-from torchsmith.accelerate.command import CXX_SUFFIXES, LONGEST_WINDOWS_COMMAND
+from torchsmith.accelerate.command import LONGEST_WINDOWS_COMMAND
 from torchsmith.app.folders import build_folder
 from torchsmith.app.loose.commands import Commands, MsvcCommands
-from torchsmith.app.runner import BuildPlan, guarding, ninja_command, run_tool, write_files
+from torchsmith.app.loose.output import COMPILED, HEADERS
+from torchsmith.app.runner import BuildPlan, ninja_command, run_tool, write_files
 from torchsmith.app.setup import BuildOptions, Setup, with_cuda
+from torchsmith.app.tracking.command_inputs import absolute_search_paths
+from torchsmith.app.tracking.fingerprints import Tracker
 from torchsmith.export.quoting import ninja_path, ninja_value
 from torchsmith.system.cache import hold
 from torchsmith.system.errors import BuildFailedError, TorchsmithError, UsageError, suggest
-from torchsmith.system.files import absolute, draft_of, read_text, stamp
+from torchsmith.system.files import absolute, read_text
 from torchsmith.system.home import locked
 from torchsmith.system.process import join_words, response_file_text
 from torchsmith.system.report import Reporter
 from torchsmith.system.windows import make_way
 
-_COMPILED = (*CXX_SUFFIXES, ".c", ".cu")
 _LINKED = (".o", ".a", ".so", ".dylib", ".obj", ".lib", ".res")
-_HEADERS = (".h", ".hpp", ".hh", ".hxx", ".cuh")
 
 _RULES = """\
 rule compile
@@ -53,17 +53,17 @@ def check_sources(paths: Sequence[Path]) -> list[Path]:
     """Headers are dropped, so that `torchsmith run src/*` works."""
     for path in paths:
         if not path.exists():
-            neighbours = [other.name for other in path.parent.glob("*") if other.suffix in _COMPILED][:20]
+            neighbours = [other.name for other in path.parent.glob("*") if other.suffix in COMPILED][:20]
             hint = suggest(path.name, neighbours) if neighbours else "Check the path."
             raise TorchsmithError(f"{path} does not exist", f"{hint} The program's own arguments go after --.")
         if path.is_dir():
             raise UsageError(f"{path} is a folder", "Name either source files or one project folder.")
-        if path.suffix not in (*_COMPILED, *_LINKED, *_HEADERS):
+        if path.suffix not in (*COMPILED, *_LINKED, *HEADERS):
             raise UsageError(
                 f"{path} is not a C++, C or CUDA source, an object or a library",
                 "The program's own arguments go after --, as in `torchsmith run main.cpp -- data.csv`.",
             )
-    sources = list(dict.fromkeys(absolute(path) for path in paths if path.suffix not in _HEADERS))
+    sources = list(dict.fromkeys(absolute(path) for path in paths if path.suffix not in HEADERS))
     if not sources:
         raise UsageError("only headers were named", "Name the source file that has main().")
     return sources
@@ -105,41 +105,25 @@ def plan_loose(sources: Sequence[Path], setup: Setup, options: BuildOptions, rep
         split = words.index(compiler.argv[0]) + len(compiler.argv) if rule == "cl" else len(words)
         edges.append(edge(rule, linked[-1], [source], words[:split], words[split:], f"Compiling {source.name}"))
     libraries = commands.named_libraries()
-    edges.append(edge("link", program, [*linked, *libraries], *commands.link(linked, program), f"Linking {name}"))
+    edges.append(edge("link", program, linked, *commands.link(linked, program), f"Linking {name}"))
     prefix = f"msvc_deps_prefix = {ninja_value(compiler.includes_prefix)}\n" if compiler.speaks_msvc else ""
     files[folder / "build.ninja"] = "".join([prefix, _RULES, *edges])
-    ninja = ninja_command(folder, options.jobs, setup.environment, with_reasons=options.with_reasons)
+    environment = {**absolute_search_paths(), **setup.environment}
+    ninja = ninja_command(folder, options.jobs, environment, with_reasons=options.with_reasons)
     build = BuildPlan(folder, files, (ninja,), labels)
     return LoosePlan(build, folder / program, (*libraries, *(path for path in sources if path.suffix in _LINKED)))
 
 
-def build_loose(plan: LoosePlan, reporter: Reporter) -> None:
+def build_loose(plan: LoosePlan, setup: Setup, reporter: Reporter) -> Tracker:
     with locked(folder := plan.build.folder, "another build of this program", reporter):
         hold(folder)
         write_files(plan.build)
         make_way(plan.program)
-        failure = BuildFailedError(f"could not build {plan.program.stem}")
-        with guarding([folder / name for name in plan.build.labels], folder / "outputs.json"):
-            run_tool(plan.build.commands[0], f"Building {plan.program.stem}", failure, reporter)
-
-
-def check_output(output: Path, program: Path) -> Path:
-    output = absolute(output / program.name if output.is_dir() else output)
-    if output.suffix in (*_COMPILED, *_HEADERS):
-        raise UsageError(f"-o would overwrite the source file {output}", "-o takes the program's name.")
-    return output.with_name(f"{output.name}.exe") if program.suffix == ".exe" != output.suffix.lower() else output
-
-
-def deliver(program: Path, output: Path) -> None:
-    """Copies the program out of the cache. A copy that is running goes on undisturbed."""
-    if stamp([program]) != stamp([output]):
-        output.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            shutil.copy2(program, draft := draft_of(output))
-            make_way(output)
-            draft.replace(output)
-        finally:
-            draft.unlink(missing_ok=True)
+        ninja, failure = plan.build.commands[0], BuildFailedError(f"could not build {plan.program.stem}")
+        tracker = Tracker(folder, setup, ninja.environment)
+        with tracker.tracking(reporter):
+            run_tool(ninja, f"Building {plan.program.stem}", failure, reporter)
+        return tracker
 
 
 def _is_unicode(source: Path) -> bool:
