@@ -174,3 +174,22 @@ def test_a_machine_with_no_compiler_is_told_before_any_download(cold, folder):
     errors = cold.torchsmith("run", "main.cpp", env={"PATH": SCRIPTS}, status=1).stderr
     assert "no C++ compiler or standard library" in errors
     assert not Path(cold.environment["TORCHSMITH_HOME"], "sdks").exists()
+
+
+@pytest.mark.parametrize("paths", [["main.cpp"], []], ids=["sources", "project"])
+def test_a_compilers_own_flags_reach_it(shell, folder, paths):
+    main = "#include <quiet.h>\n#if !defined(_REENTRANT) || defined(GONE)\n#error\n#endif\n#warning\n"
+    files = {"main.cpp": main + "int main() { return A + B + C + D; }", "my system/quiet.h": "#define A 1"}
+    files |= {"b.h": "#define B 2", "c.h": "#define C 4", "more flags": "-DD=8"}
+    lists = "cmake_minimum_required(VERSION 3.20)\nproject(app CXX)\nadd_executable(app main.cpp)\n"
+    write_tree(folder, {**files, "CMakeLists.txt": lists + 'set(CMAKE_CXX_FLAGS "")' * (not paths)})
+    flags = ("-pthread", "-isystem", "my system", "-g3", "-w", "-DGONE", "-UGONE", "-include", "b.h", "-includec.h")
+    flags += ("@more flags", "-rdynamic", "-Xlinker", "--no-undefined")
+    assert "warning" not in shell.torchsmith("run", *paths, *flags, status=15).stderr
+    (program,) = shell.json("build", *paths, *flags)["programs"].values()
+    assert ".debug_macro" in shell("readelf", "--sections", "--wide", program).stdout
+
+
+def test_u_undoes_the_ndebug_of_release(shell, folder):
+    write_tree(folder, {"main.cpp": "#ifdef NDEBUG\n#error\n#endif\nint main() { return 3; }"})
+    shell.torchsmith("run", "main.cpp", "--release", "-UNDEBUG", status=3)

@@ -59,7 +59,7 @@ def run(paths: tuple[Path, ...], program: str | None, arguments: tuple[str, ...]
     return become(commands[0], ready, console)
 
 
-@click.command(epilog="Example: torchsmith build main.cpp model.cpp -o train")
+@click.command(cls=options.WithCompilerFlags, epilog="Example: torchsmith build main.cpp model.cpp -o train")
 @_paths
 @click.option("-o", "output", type=_TYPED, metavar="PATH", help="Where the program goes, or a project's build folder.")
 @click.option("--timings", "with_reasons", is_flag=True, help="Show where the time went, and why each file was built.")
@@ -109,7 +109,7 @@ def _is_standard_output(path: str | None) -> bool:
     return False
 
 
-@click.command(epilog="Example: torchsmith test --filter 'Model.*'")
+@click.command(cls=options.WithCompilerFlags, epilog="Example: torchsmith test --filter 'Model.*'")
 @_folder
 @click.option("--filter", "pattern", metavar="PATTERN", help="Only the CTest tests or GoogleTest cases that match.")
 @_build_folder

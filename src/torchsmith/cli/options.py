@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
-from torchsmith.cli import completion
+from torchsmith.cli import compiler_flags, completion
 from torchsmith.cli.console import Console
 
 if TYPE_CHECKING:
@@ -18,7 +18,17 @@ Given = dict[str, Any]
 PATH = click.Path(path_type=Path, readable=False)
 
 
-class WithArguments(click.Command):
+class WithCompilerFlags(click.Command):
+    """For a command that has the `building` options."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        if any(compiler_flags.OPTION in one.opts for one in self.params) and not ctx.resilient_parsing:
+            split = args.index("--") if "--" in args else len(args)
+            args = [*compiler_flags.with_flags_marked(args[:split], ctx), *args[split:]]
+        return super().parse_args(ctx, args)
+
+
+class WithArguments(WithCompilerFlags):
     """Keeps what follows `--` apart from the other arguments."""
 
     placeholder = "ARG"
@@ -101,11 +111,9 @@ building = together(
     click.option("-I", "include_dirs", multiple=True, type=PATH, metavar="DIR", help="Search DIR for headers."),
     click.option("-L", "library_dirs", multiple=True, type=PATH, metavar="DIR", help="Search DIR for libraries."),
     click.option("-l", "libraries", multiple=True, metavar="NAME", help="Link a library."),
-    click.option("-std", "flag_std", multiple=True, metavar="STANDARD", help="As in -std=c++23."),
-    click.option(
-        "-f", "flag_f", multiple=True, metavar="FLAG", help="As in -fopenmp. -W, -O and -m are passed on too."
-    ),
-    *(click.option(f"-{letter}", f"flag_{letter.lower()}", multiple=True, hidden=True) for letter in "WOm"),
+    click.option("-std", expose_value=False, metavar="STANDARD", help="As in -std=c++23."),
+    click.option("-f", expose_value=False, metavar="FLAG", help="As in -fopenmp. Other compiler flags pass too."),
+    click.option(compiler_flags.OPTION, "flags", multiple=True, hidden=True),
     click.option("-j", "--jobs", type=click.IntRange(min=1), help="Compiles at once. Default: one for each core."),
     sanitize,
     no_accelerate,
@@ -150,8 +158,8 @@ def sdk_request(given: Given, *, refresh: bool = False) -> "SdkRequest":
 
 def build_options(given: Given) -> "BuildOptions":
     from torchsmith.app.setup import BuildOptions
+    from torchsmith.app.user_flags import for_build_folder
 
-    prefixes = {"flag_std": "-std=", "flag_o": "-O", "flag_m": "-m", "flag_f": "-f", "flag_w": "-W"}
     same_name = ["compiler", "extras", "release", "debug_info", "defines", "include_dirs", "library_dirs", "libraries"]
     same_name += ("stock_package", "jobs", "glibc", "sysroot", "remote", "includes", "with_reasons")
     sanitizers: tuple[str, ...] = ()
@@ -165,6 +173,6 @@ def build_options(given: Given) -> "BuildOptions":
         sdk=sdk_request(given),
         sanitizers=sanitizers,
         accelerate=not given.get("no_accelerate"),
-        flags=(*checking, *(prefix + value for name, prefix in prefixes.items() for value in given.get(name, ()))),
+        flags=(*checking, *for_build_folder(given.get("flags", ()))),
         **{name: given[name] for name in same_name if name in given},
     )

@@ -62,10 +62,11 @@ _RESTORE_FLAGS = """\
     if(at EQUAL -1)
       string(REPLACE ">" "$<ANGLE-R>" flags "$CACHE{{CMAKE_CXX_FLAGS_INIT}}")
       separate_arguments(flags NATIVE_COMMAND "${{flags}}")
-      foreach(flag IN LISTS flags)
-        set_property(TARGET "${{target}}" APPEND PROPERTY COMPILE_OPTIONS "$<$<COMPILE_LANGUAGE:CXX>:${{flag}}>")
-        set_property(TARGET "${{target}}" APPEND PROPERTY LINK_OPTIONS "$<{links}:${{flag}}>")
-      endforeach()
+      # As one option, or CMake would drop a second -include.
+      list(TRANSFORM flags REPLACE [=[([\\\\"' ])]=] [=[\\\\\\1]=])
+      list(JOIN flags " " flags)
+      set_property(TARGET "${{target}}" APPEND PROPERTY COMPILE_OPTIONS "$<$<COMPILE_LANGUAGE:CXX>:SHELL:${{flags}}>")
+      set_property(TARGET "${{target}}" APPEND PROPERTY LINK_OPTIONS "$<{links}:SHELL:${{flags}}>")
     endif()
 """
 _SET_RUNTIME = """\

@@ -1,21 +1,30 @@
 """The commands that compile and link loose files, for GCC's kind of compiler and for Microsoft's."""
 
-import os
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import msgspec
 
 from torchsmith.app.setup import BuildOptions, Setup
 from torchsmith.app.tracking.link_inputs import LIST_OPTION, LISTS_FOLDER, can_list_inputs
+from torchsmith.app.user_flags import variable_words
 from torchsmith.recipe import gnu, msvc
 from torchsmith.recipe.flags import compile_flags, link_flags, nvcc_flags
-from torchsmith.system.errors import UsageError
 from torchsmith.system.files import absolute
-from torchsmith.system.process import split_words
 from torchsmith.toolchain.cuda import CudaToolchain
 
-_WITH_PATH = ("-I", "-isystem", "-iquote", "-idirafter", "-include", "-L", "/I", "/LIBPATH:", "@")
+# Clang warns of each of these in a compile.
+_LINK_ONLY = re.compile(r"-([lLT].+|Wl,.*|s|static(-.*)?|rdynamic|(no-)?pie|fuse-ld=.*|-ld-path=.*)")
+_LINK_ONLY_WITH_A_VALUE = ("-Xlinker", "-l", "-u", "-e", "-z", "-framework", "-rpath")
+
+
+def _without_link_flags(flags: Iterable[str]) -> Iterator[str]:
+    for flag in (remaining := iter(flags)):
+        if flag in _LINK_ONLY_WITH_A_VALUE:
+            next(remaining, None)
+        elif not _LINK_ONLY.fullmatch(flag):
+            yield flag
 
 
 class Commands(msgspec.Struct, frozen=True):
@@ -36,17 +45,17 @@ class Commands(msgspec.Struct, frozen=True):
     @property
     def code_flags(self) -> list[str]:
         """Flags such as -fopenmp and -fsanitize are needed both to compile and to link."""
-        level = [*(["-O3"] if self.options.release else []), *(["-g"] if self.options.debug_info else [])]
+        level = [*(["-O3", "-DNDEBUG"] if self.options.release else []), *(["-g"] if self.options.debug_info else [])]
         return [*level, *variable_words("CXXFLAGS"), *self.options.flags]
 
     @property
     def preprocessor_flags(self) -> list[str]:
-        defines = [*(["NDEBUG"] if self.options.release else []), *self.options.defines]
-        return [*(f"-D{define}" for define in defines), *(f"-I{absolute(path)}" for path in self.options.include_dirs)]
+        folders = (f"-I{absolute(path)}" for path in self.options.include_dirs)
+        return [*(f"-D{define}" for define in self.options.defines), *folders]
 
     def compile(self, source: Path, output: Path, more: Sequence[str]) -> tuple[str, list[str]]:
         """The Ninja rule's name, and the command."""
-        flags = [*(flag for flag in self.code_flags if not flag.startswith("-Wl,")), *self.preprocessor_flags, *more]
+        flags = [*_without_link_flags(self.code_flags), *self.preprocessor_flags, *more]
         but_standard = [flag for flag in flags if not flag.startswith(("-std", "/std"))]
         if self.cuda and source.suffix == ".cu":
             own = (flag if flag[:2] in ("-D", "-I", "-O", "-g") else f"-Xcompiler={flag}" for flag in but_standard)
@@ -93,7 +102,8 @@ class MsvcCommands(Commands, frozen=True):
 
     @property
     def code_flags(self) -> list[str]:
-        level = ["/O2" if self.options.release else "/Od", *(["/Zi", "/FS"] if self.options.debug_info else [])]
+        level = ["/O2", "-DNDEBUG"] if self.options.release else ["/Od"]
+        level += ["/Zi", "/FS"] if self.options.debug_info else []
         return [*level, *variable_words("CXXFLAGS"), *map(msvc.spelled_for_cl, self.options.flags)]
 
     def _finish(self, start: list[str], source: Path, output: Path) -> tuple[str, list[str]]:
@@ -111,20 +121,3 @@ class MsvcCommands(Commands, frozen=True):
 
     def library_files(self, name: str) -> list[str]:
         return [f"{name.removesuffix('.lib')}.lib"]
-
-
-def variable_words(name: str) -> list[str]:
-    """With its paths made absolute, since the build runs in another folder."""
-    try:
-        remaining = iter(split_words(os.environ.get(name, "")))
-    except ValueError as error:
-        raise UsageError(f"{name} cannot be split into words: {error}", f"Mend the quotes in {name}.") from None
-    words = []
-    for word in remaining:
-        option = next((option for option in _WITH_PATH if word.startswith(option)), "")
-        path = word.removeprefix(option) or (next(remaining, "") if option else "")
-        if not word.startswith("-") or option:
-            # -include may name a header that is found on the include path.
-            path = str(absolute(path)) if path and Path(path).exists() else path
-        words += [option, path] if option == "-include" else [option + path]
-    return words
