@@ -11,7 +11,7 @@ from torchsmith.app.cmake.project import build_project, configure, ninja_for, pl
 from torchsmith.app.cmake.source_tree import check_is_cmake_project
 from torchsmith.app.folders import lock_of
 from torchsmith.app.loose import program as loose
-from torchsmith.app.loose.output import check_output, deliver, is_stream
+from torchsmith.app.loose.output import deliver, destination_of
 from torchsmith.app.runner import BuildPlan
 from torchsmith.app.running import runner_for
 from torchsmith.app.setup import BuildOptions, Setup, set_up
@@ -21,6 +21,7 @@ from torchsmith.system.changes import Inputs
 from torchsmith.system.errors import BuildFailedError, UsageError
 from torchsmith.system.files import absolute
 from torchsmith.system.home import locked
+from torchsmith.system.outputs import is_stream
 from torchsmith.system.process import Command
 from torchsmith.system.report import Reporter
 from torchsmith.system.windows import make_way
@@ -79,7 +80,7 @@ def _build_loose(paths: Sequence[Path], options: BuildOptions, reporter: Reporte
     sources = loose.check_sources(paths)
     setup = set_up(sources[0].parent, options, reporter)
     plan = loose.plan_loose(sources, setup, options, reporter)
-    destination = check_output(output, plan.program) if output else plan.program
+    destination = destination_of(output, plan.program) if output else plan.program
     result = plan.program if is_stream(destination) else destination
     if options.sdk.policy.dry_run:
         return Built(setup, plan.build, {plan.program.stem: result}, is_project=False)
