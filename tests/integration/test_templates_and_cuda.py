@@ -84,6 +84,29 @@ int main() {
     assert (versions["cuda"], versions["cudnn"], versions["nccl"]) == ("13.0", "9.24.0", "2.30.7")
 
 
+def test_flags_with_commas_and_spaces_reach_a_loose_cu_file(shell, folder, cuda_sdk):
+    need("nvcc")
+    text = """\
+#include <cstdio>
+#include <quiet.h>
+__global__ void fill(int* value) { *value = sum(PAIR) + QUIET; }
+int main(int count, char**) {
+  std::printf("%d %s", sum(PAIR) + QUIET, TEXT);
+  std::fflush(stdout);
+  return count > 2 ? (new int[1])[count] : count > 1 ? 2147483647 + count : 0;
+}
+"""
+    first = "__host__ __device__ int sum(int a, int b) { return a + b; }"
+    write_tree(folder, {"main.cu": text, "first.h": first, "a, b/quiet.h": "#define QUIET 4"})
+    command = ("run", "main.cu", "--sdk", cuda_sdk, "--sanitize", "address,undefined", "-g3", "-Og", "-pthread")
+    command += ("-DPAIR=1,2", "-DTEXT=\"$x, 'y'\\n\"", "-isystem", "a, b", "-include", "first.h")
+    shell.environment["TORCH_CUDA_ARCH_LIST"] = "8.6"
+    assert shell.torchsmith(*command).stdout == "7 $x, 'y'\n"
+    assert "signed integer overflow" in shell.torchsmith(*command, "--", "a", status=1).stderr
+    assert "runtime error: load" in shell.torchsmith(*command, "--", "a", "b", status=1).stderr
+    assert "libasan" in shell("readelf", "--dynamic", shell.json("build", *command[1:])["programs"]["main"]).stdout
+
+
 def test_a_project_with_no_cu_file_needs_no_toolkit_and_keeps_the_cuda_backend(shell, folder, cuda_sdk):
     lists = """\
 cmake_minimum_required(VERSION 3.18)

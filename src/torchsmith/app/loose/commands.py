@@ -6,6 +6,7 @@ from pathlib import Path
 
 import msgspec
 
+from torchsmith.app.loose.nvcc import for_nvcc
 from torchsmith.app.setup import BuildOptions, Setup
 from torchsmith.app.tracking.link_inputs import LIST_OPTION, LISTS_FOLDER, can_list_inputs
 from torchsmith.app.user_flags import variable_words
@@ -58,8 +59,7 @@ class Commands(msgspec.Struct, frozen=True):
         flags = [*_without_link_flags(self.code_flags), *self.preprocessor_flags, *more]
         but_standard = [flag for flag in flags if not flag.startswith(("-std", "/std"))]
         if self.cuda and source.suffix == ".cu":
-            own = (flag if flag[:2] in ("-D", "-I", "-O", "-g") else f"-Xcompiler={flag}" for flag in but_standard)
-            start = [str(self.cuda.nvcc), *nvcc_flags(self.setup.recipe, self.cuda), *own]
+            start = [str(self.cuda.nvcc), *nvcc_flags(self.setup.recipe, self.cuda), *for_nvcc(but_standard)]
             return "compile", [*start, "-MD", "-MF", f"{output}.d", "-c", str(source), "-o", str(output)]
         compiler = self.setup.toolchain.compiler.argv
         if source.suffix == ".c":

@@ -91,7 +91,7 @@ def _flattened(words: Iterable[str], folder: Path, depth: int) -> Iterator[str]:
         if word.startswith(("-Wl,", "-Wp,", "-Wa,")):
             yield from _flattened(word.split(",")[1:], folder, depth)
         elif word.startswith("-Xcompiler="):
-            yield from _flattened(_words(word.partition("=")[2]), folder, depth)
+            yield from _flattened(_words(re.sub(r'\\([,"\\])', r"\1", word.partition("=")[2])), folder, depth)
         elif word not in ("-Xlinker", "-Xclang", "-Xpreprocessor", "-Xcompiler"):
             yield word
             with suppress(OSError, TorchsmithError):
