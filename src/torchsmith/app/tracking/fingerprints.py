@@ -92,6 +92,7 @@ class Tracker:
     @contextmanager
     def tracking(self, reporter: Reporter) -> Iterator[None]:
         start_ns, record = time.time_ns(), self._record
+        has_new_edges = self._remove_dead_outputs()
         changed, matches = changes.changed_files(record.files), changes.changed_matches(record.searches)
         reasons, log = self._out_of_date(changed, matches), ninja_files.read_log(self._folder)
         paths = {name: full_path(self._folder, name) for name in log}
@@ -114,8 +115,21 @@ class Tracker:
             with suppress(OSError):
                 self._update(log, dirty, start_ns, must_search=True)
             raise
-        if changed or matches or reasons or ninja_files.read_log(self._folder) != log:
+        if has_new_edges or changed or matches or reasons or ninja_files.read_log(self._folder) != log:
             self._update(log, dirty, start_ns, must_search=bool(matches))
+
+    def _remove_dead_outputs(self) -> bool:
+        """A header that no rule makes any more must not be found. Returns whether the rules have changed."""
+        record, manifest = self._record, str(self._folder / "build.ninja")
+        if manifest in record.files and not changes.has_changed(manifest, record.files[manifest]):
+            return False
+        built = {full_path(self._folder, name) for name in ninja_files.read_log(self._folder)}
+        for path in built.intersection(record.outputs).difference(ninja_files.read_edges(self._folder)):
+            is_as_built = os.path.isfile(path) and not changes.has_changed(path, record.files.get(path))
+            if is_as_built and path.startswith(os.path.join(self._folder, "")):
+                with suppress(OSError):
+                    os.unlink(path)
+        return True
 
     def _among_edges(self, names: set[str]) -> set[str]:
         """The log also has build.ninja itself, and outputs that the project no longer makes."""
@@ -165,7 +179,8 @@ class Tracker:
             return path not in built_paths and not path.startswith(own) and changes.changed_since(path, start_ns)
 
         headers = self._headers()
-        for path in headers.union(record.outputs, *(one.files for one in record.outputs.values())):
+        manifest = [str(folder / "build.ninja")]
+        for path in headers.union(manifest, record.outputs, *(one.files for one in record.outputs.values())):
             if path in before.files and path not in built_paths:
                 record.files[path] = before.files[path]
             # A program may write into a folder that a custom command made.
