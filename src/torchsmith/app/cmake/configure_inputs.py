@@ -1,5 +1,6 @@
 """All that a run of CMake depended on. Its own list has only the scripts, so its trace and its log give the rest."""
 
+import json
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -28,6 +29,7 @@ FIND_LOG = Path("CMakeFiles/CMakeConfigureLog.yaml")
 _READ_BY_CMAKE = re.compile(r"(CMAKE|PKG_CONFIG|CUDA(?!_VISIBLE|_LAUNCH))\w*|PATH")
 _READS = re.compile(r"READ|STRINGS|SIZE|TIMESTAMP|MD5|SHA\w+|COPY_FILE")
 _CMAKES_OWN = re.compile(rb'"file":"[^"]*/share/cmake[-.\d]*/Modules/')
+_PACKAGE_FOLDERS = ("", "cmake", "lib", "lib/cmake", "lib64/cmake", "share", "share/cmake")
 _GLOB_OPTIONS = ("CONFIGURE_DEPENDS", "FOLLOW_SYMLINKS")
 
 
@@ -189,17 +191,29 @@ class ConfigureInputs:
                 if 'mode: "library"' in event:
                     forms = ("lib{}.so", "lib{}.a", "lib{}.dylib", "{}.lib")
                     names += [form.format(name) for name in names for form in forms]
-                paths = [Path(folder, name) for folder in _listed("searched_directories", event) for name in names]
-                for path in [*paths, *map(Path, re.findall(r'^    found: "(.+)"', event, re.MULTILINE))]:
+                paths = [Path(folder, name) for folder in _listed("candidate_directories", event) for name in names]
+                for path in [*paths, *map(Path, _texts(r'^    found: (".+")', event))]:
                     self._look_for(path)
             elif package := re.search(r'kind: "find_package-v1".*?^    name: "(.+?)"', event, re.MULTILINE | re.DOTALL):
-                for folder in {Path(path).parent for path in re.findall(r'^ +path: "(.+)"', event, re.MULTILINE)}:
-                    # A package's own folder is named in the log only once it exists.
-                    beside = [folder.parent, folder.parent / "cmake"] if folder.name == "cps" else []
-                    for searched in (folder, *beside):
-                        self._look_for(searched / f"{package[1]}*")
+                folders = {Path(path).parent for path in _texts(r'^ +path: (".+")', event)}
+                # The log names a package's own folder, and what lies below a prefix, only once that exists.
+                folders |= {
+                    folder.parent / name for folder in folders if folder.name == "cps" for name in ("", "cmake")
+                }
+                prefixes = filter(Path.is_absolute, map(Path, _texts(r'^ +- (".+")', event)))
+                for folder in folders.union(prefix / inner for prefix in prefixes for inner in _PACKAGE_FOLDERS):
+                    self._look_for(folder / f"{package[1]}*")
 
 
 def _listed(key: str, event: str) -> list[str]:
     items = re.search(rf'^    {key}:\n((?:      - ".*"\n)*)', event, re.MULTILINE)
-    return re.findall(r'"(.*)"', items[1]) if items else []
+    return _texts('".*"', items[1]) if items else []
+
+
+def _texts(pattern: str, event: str) -> list[str]:
+    """The log quotes them as JSON does."""
+    texts = []
+    for quoted in re.findall(pattern, event, re.MULTILINE):
+        with suppress(ValueError):
+            texts.append(json.loads(quoted))
+    return texts
