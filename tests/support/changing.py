@@ -77,7 +77,7 @@ class ChangingProgram:
             "CXXFLAGS": f'"@{self.folder / "flags.rsp"}"',
             "LDFLAGS": f"-Wl,-u,flagged {library}",
         }
-        self.arguments = [*(() if is_project else ("main.cpp", "other.cpp")), "-Ifirst", "-Isecond", "-Ivendor"]
+        self.arguments = [*(() if is_project else ("main.cpp", "other.cpp")), "-Ifirst", "-Isecond", "-isystemvendor"]
         self.arguments += ["-L", "early libs", "-Llibs", "-l:libexact.a", "-lnamed", "-lsearched"]
 
     def changes(self, *, of_variables=True):

@@ -96,5 +96,9 @@ def _matches_in_new_folders(parent: str, known: dict[str, Search]) -> list[str]:
     return matches
 
 
+def any_changed(inputs: Inputs) -> bool:
+    return any(map(has_changed, inputs[0], inputs[0].values())) or bool(changed_matches(inputs[1]))
+
+
 def changes_in(inputs: Inputs) -> list[str]:
     return [*changed_files(inputs[0]), *changed_matches(inputs[1])]
