@@ -2,7 +2,7 @@
 
 import re
 
-from torchsmith.accelerate.forms import MODULE_NAME
+from torchsmith.accelerate.formats import MODULE_NAME
 from torchsmith.system.process import Outcome
 
 # cl is matched by its codes, since it speaks many languages.
@@ -28,6 +28,10 @@ def clash_in(outcome: Outcome) -> str:
     return clash[1] or clash[3] if clash else ""
 
 
-def absent_header(outcome: Outcome) -> str:
-    absent = re.search(r"fatal error: '(.+)' file not found", _messages(outcome))
-    return absent[1] if absent else ""
+def is_refused(outcome: Outcome) -> bool:
+    """GCC takes no precompiled header for a command that differs in a flag or a macro which it minds."""
+    return "-Winvalid-pch" in _messages(outcome) or "=invalid-pch" in _messages(outcome)
+
+
+def is_ambiguous(outcome: Outcome) -> bool:
+    return "ambiguous" in _messages(outcome)

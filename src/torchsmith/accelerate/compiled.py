@@ -2,15 +2,14 @@
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import msgspec
 
-from torchsmith.accelerate.forms import CompiledHeaders, forms_for
-from torchsmith.accelerate.plan import Plan
+from torchsmith.accelerate.formats import CompiledHeaders
+from torchsmith.accelerate.prebuilt import UnusableCode
 from torchsmith.accelerate.prelude import Declined
-from torchsmith.accelerate.ready_code import UnusableCode
 from torchsmith.system.cache import hold, keep_within_limit
 from torchsmith.system.files import draft_of, write_if_changed
 from torchsmith.system.home import load_record, locked, save_record
@@ -29,12 +28,12 @@ class _Result(msgspec.Struct, frozen=True):
     error: str
 
 
-def compiled_headers(plan: Plan, toolchain: Toolchain, reporter: Reporter) -> CompiledHeaders:
+def first_that_builds(formats: Sequence[CompiledHeaders], toolchain: Toolchain, reporter: Reporter) -> CompiledHeaders:
     error = ""
-    for form in forms_for(plan):
-        if not (error := build_once(headers := form.of(plan), toolchain, reporter)):
+    for headers in formats:
+        if not (error := build_once(headers, toolchain, reporter)):
             return headers
-    raise Declined(f"{plan.setup.umbrella} does not compile by itself with these flags ({error})")
+    raise Declined(f"{formats[0].plan.setup.umbrella} does not compile by itself with these flags ({error})")
 
 
 def build_once(headers: CompiledHeaders, toolchain: Toolchain, reporter: Reporter) -> str:
@@ -70,7 +69,7 @@ def _finished(headers: CompiledHeaders) -> _Result | None:
     result = load_record(_result_file(headers), _Result)
     if result is None or result.error:
         return result
-    needed = (headers.product, *headers.texts, *headers.linked_files, *headers.code_stores)
+    needed = (headers.product, *headers.texts, *headers.linked_files, *filter(None, [headers.code_store]))
     is_whole = all(path.is_file() for path in needed)
     return result if is_whole and headers.product.stat().st_size == result.size else None
 
@@ -84,13 +83,12 @@ def _build(headers: CompiledHeaders, toolchain: Toolchain, reporter: Reporter) -
     _backdate(headers.texts)
     draft = draft_of(headers.product)
     try:
-        subject = f"{'the code of ' if headers.code_stores else ''}{headers.plan.setup.umbrella}"
+        subject = f"{'the code of ' if headers.code_store else ''}{headers.plan.setup.umbrella}"
         with reporter.step(f"Compiling {subject}, once for all of your programs"):
             for argv in headers.build_commands(draft, toolchain):
                 reporter.detail(join_words(argv))
                 if (outcome := capture(argv)).status:
                     return _failed(headers, outcome.text + outcome.messages, outcome.status)
-            headers.finish()
         _backdate(headers.linked_files)
         result = _Result(draft.replace(headers.product).stat().st_size, "")
     except UnusableCode as problem:

@@ -31,6 +31,7 @@ class Scope(NamedTuple):
     name: str
     """Empty for one without a name."""
     is_template: bool = False
+    is_inline: bool = False
 
 
 class Declaration(NamedTuple):
@@ -139,7 +140,7 @@ def _namespaces_opened_by(words: list[str]) -> list[Scope]:
     if "namespace" not in words[:2]:
         return []
     names = [word for word in words if word.isidentifier() and word not in ("inline", "namespace", "__attribute__")]
-    return [Scope("namespace", name) for name in names or [""]]
+    return [Scope("namespace", name, is_inline="inline" in words) for name in names or [""]]
 
 
 def _classified(scopes: tuple[Scope, ...], tokens: list[Token]) -> Declaration:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from torchsmith.accelerate.command import CommandLine
-from torchsmith.accelerate.forms import CompiledHeaders
+from torchsmith.accelerate.formats import CompiledHeaders
 from torchsmith.accelerate.preprocessed import real_folder
 
 _WORD = re.compile(rb"(?:\\[ #]|[^\s\\]|\\(?!\r?\n))+")

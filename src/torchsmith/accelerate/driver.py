@@ -9,24 +9,26 @@ from pathlib import Path
 import msgspec
 
 from torchsmith.accelerate import blame, dependencies
-from torchsmith.accelerate.ahead import Ahead, can_use_work_ahead
+from torchsmith.accelerate.background import queue_task
+from torchsmith.accelerate.choice import background_formats, can_write_elsewhere, foreground_formats
 from torchsmith.accelerate.command import CommandLine, fitted, parse_command_line, words_of
-from torchsmith.accelerate.compiled import compiled_headers, discard
-from torchsmith.accelerate.flags import gcc_only_flag, stand_in_flags
-from torchsmith.accelerate.forms import ClHeader, CompiledHeaders, GccHeader, Learned, Module
-from torchsmith.accelerate.head_start import HeadStart
+from torchsmith.accelerate.compiled import discard, first_that_builds, is_ready, was_tried
+from torchsmith.accelerate.formats import ClHeader, CompiledHeaders, Module
+from torchsmith.accelerate.gcc_formats import GccHeader
 from torchsmith.accelerate.msvc import parse_cl_command_line, with_own_debug_information
-from torchsmith.accelerate.plan import Plan, plan_unit
-from torchsmith.accelerate.prelude import Declined, NoTorchHeaders
-from torchsmith.system.files import absolute, digest, file_contains, write_if_changed
-from torchsmith.system.home import cache_folder
+from torchsmith.accelerate.plan import plan_unit
+from torchsmith.accelerate.prebuilt import UnusableCode, add_code
+from torchsmith.accelerate.prelude import Declined, NoTorchHeaders, NotReady
+from torchsmith.accelerate.speculation import SpeculativeCompile
+from torchsmith.system.files import absolute, digest, file_contains
 from torchsmith.system.pace import Stopwatch
 from torchsmith.system.process import Command, Outcome, call, capture, join_words
 from torchsmith.system.report import Reporter
+from torchsmith.toolchain.bundled import lld_for
 from torchsmith.toolchain.choice import Toolchain
 from torchsmith.toolchain.compiler import Compiler
 
-_NOT_FOR_LLD = re.compile(r"-(fuse-ld=.*|flto.*|T|B|r)")
+_NOT_FOR_LLD = re.compile(r"-(fuse-ld=.*|-ld-path=.*|flto.*|T|B|r)")
 # These name files after the object, which a command that also links would have in a temporary folder.
 _LEAVES_FILES = re.compile(r"-(MM?D|-coverage|ftest-coverage|fprofile-.*|gsplit-dwarf|save-temps.*|fstack-usage)")
 
@@ -40,7 +42,9 @@ class Driver(msgspec.Struct, frozen=True):
     reporter: Reporter
     colour: bool = False
     is_existing_project: bool = True
-    """Its code was written for GCC and may not suit Clang, and many of its units have nothing to do with torch."""
+    """Many of its units have nothing to do with torch."""
+    is_reproducible: bool = False
+    """Whether an object's bytes must not depend on which background tasks have run."""
 
     def execute(self, words: Sequence[str]) -> int:
         command = parse_for(self.toolchain.compiler, words)
@@ -57,102 +61,93 @@ class Driver(msgspec.Struct, frozen=True):
             return self._plain(words)
         return self._compile_and_link(command)
 
-    def _colour_flags(self, compiler: Compiler) -> list[str]:
+    @property
+    def _colour_flags(self) -> list[str]:
         colours = {"msvc": [], "clang-cl": ["-fcolor-diagnostics", "-fansi-escape-codes"]}
-        return colours.get(compiler.family, ["-fdiagnostics-color=always"]) if self.colour else []
+        return colours.get(self.toolchain.compiler.family, ["-fdiagnostics-color=always"]) if self.colour else []
 
     @contextmanager
-    def _argv(self, compiler: Compiler, words: Sequence[str]) -> Iterator[tuple[str, ...]]:
-        words = [*self._colour_flags(compiler), *words]
-        program = (*self.toolchain.launcher, *compiler.argv)
+    def _argv(self, words: Sequence[str]) -> Iterator[tuple[str, ...]]:
+        words = [*self._colour_flags, *words]
+        program = (*self.toolchain.launcher, *self.toolchain.compiler.argv)
         self.reporter.detail(join_words([*program, *words]))
-        with fitted(compiler, words) as arguments:
+        with fitted(self.toolchain.compiler, words) as arguments:
             yield (*program, *arguments)
 
     def _plain(self, words: Sequence[str]) -> int:
-        with self._argv(self.toolchain.compiler, words) as argv:
+        with self._argv(words) as argv:
             return call(Command(argv))
 
-    def _captured(self, compiler: Compiler, words: Sequence[str], environment: dict[str, str]) -> Outcome:
-        with self._argv(compiler, words) as argv:
+    def _captured(self, words: Sequence[str], environment: dict[str, str]) -> Outcome:
+        with self._argv(words) as argv:
             return capture(argv, environment)
 
     def _compile(self, command: CommandLine) -> int:
-        source, watch = command.sources[0], Stopwatch()
+        watch = Stopwatch()
         try:
             headers, outcome = self._compile_fast(command, watch)
-            self._judge(outcome, headers, source)
         except Declined as reason:
             is_routine = isinstance(reason, NoTorchHeaders) and self.is_existing_project
-            tell = self.reporter.detail if is_routine else self.reporter.note
-            tell(f"{Path(source).name} takes the plain path: {reason}")
+            tell = self.reporter.detail if is_routine or isinstance(reason, NotReady) else self.reporter.note
+            tell(f"{Path(command.sources[0]).name} is compiled without acceleration: {reason}")
             return self._plain(command.words)
         if outcome.status == 0:
-            dependencies.mend_depfile(command, headers.base if isinstance(headers, Learned) else headers)
+            dependencies.mend_depfile(command, headers)
         self.reporter.relay(outcome.stdout + outcome.stderr + dependencies.include_notes(command, headers))
         self.reporter.compiled(str(command.output), headers.label, watch.laps)
         return outcome.status
 
     def _compile_fast(self, command: CommandLine, watch: Stopwatch) -> tuple[CompiledHeaders, Outcome]:
-        stand_in = self.toolchain.stand_in
-        if stand_in is None or not can_use_work_ahead(command, stand_in):
-            return self._compile_usually(self._plan(command, watch), command, watch)
-        early = HeadStart(command, stand_in)
+        compiler = self.toolchain.compiler
+        if compiler.speaks_msvc or not can_write_elsewhere(command):
+            headers = self._headers_for(command, watch)
+            outcome = self._compile_with(headers, command)
+            watch.lap("compiler")
+            _judge(outcome, headers)
+            return headers, outcome
+        early = SpeculativeCompile(command, compiler)
         # A guess would leave its traces in ccache, and would be a second command in the log.
         may_guess = not self.toolchain.launcher and not self.reporter.verbose
-        start = [*stand_in.argv, *self._colour_flags(stand_in), *stand_in_flags(command.flags)]
-        with early.running(start if may_guess else None):
-            plan = self._plan(command, watch)
-            result = self._compile_ahead(plan, command, early, watch)
-        return result or self._compile_usually(plan, command, watch)
-
-    def _plan(self, command: CommandLine, watch: Stopwatch) -> Plan:
-        source = command.sources[0]
-        compiler, stand_in = self.toolchain.compiler, self.toolchain.stand_in
-        flag = gcc_only_flag(command.flags)
-        if stand_in and not flag:
-            compiler = stand_in
-        elif compiler.family == "gcc" and any(Path(f"{name}.gch").exists() for name in command.values("-include")):
-            raise NoTorchHeaders("it has a precompiled header of its own")
-        plan = plan_unit(compiler, command.flags, source, self.reporter)
-        if stand_in and flag:
-            self.reporter.note(
-                f"{Path(source).name} gets GCC's precompiled header, which is slower than the module:"
-                f" the bundled Clang cannot stand in for GCC with {flag}"
-            )
-        watch.lap("checking")
-        return plan
-
-    def _compile_usually(self, plan: Plan, command: CommandLine, watch: Stopwatch) -> tuple[CompiledHeaders, Outcome]:
-        headers = compiled_headers(plan, self.toolchain, self.reporter)
-        watch.lap("headers")
-        outcome = self._compile_with(headers, command)
-        watch.lap("compiler")
+        with early.running([*compiler.argv, *self._colour_flags] if may_guess else None):
+            headers = self._headers_for(command, watch)
+            guessed = early.outcome_with(headers.use_flags)
+            outcome = guessed or self._compile_with(headers, command.writing_to(early.draft))
+            watch.lap("compiler")
+            _judge(outcome, headers)
+            early.remember(headers.use_flags)
+            if outcome.status == 0:
+                _complete(early.draft, headers, watch)
+                early.draft.replace(command.output)
         return headers, outcome
 
-    def _compile_ahead(
-        self, plan: Plan, command: CommandLine, early: HeadStart, watch: Stopwatch
-    ) -> tuple[Module, Outcome] | None:
-        """With what follow-up work has made ready. None if there is nothing, or it did not serve."""
-        ahead = Ahead.of(plan, command, self.toolchain, is_project=self.is_existing_project)
-        for module in ahead.modules:
-            outcome = early.outcome_with(module.use_flags) or self._compile_with(
-                module, command.writing_to(early.draft)
-            )
-            watch.lap("compiler")
-            problem = ahead.complete(module, outcome, early.draft)
-            watch.lap("adding code")
-            if not problem:
-                early.remember(module.use_flags, ahead.best.use_flags)
-                return module, outcome
-            self.reporter.detail(f"{Path(command.sources[0]).name} is compiled again: {problem}")
-        ahead.wish()
-        return None
+    def _headers_for(self, command: CommandLine, watch: Stopwatch) -> CompiledHeaders:
+        compiler, source = self.toolchain.compiler, command.sources[0]
+        is_gcc = compiler.family == "gcc"
+        if is_gcc and any(Path(f"{name}.gch").exists() for name in command.values("-include")):
+            raise NoTorchHeaders("it has a precompiled header of its own")
+        if is_gcc and self.is_reproducible:
+            raise NotReady("its object must not depend on what the cache holds")
+        try:
+            plan = plan_unit(compiler, command.flags, source, self.reporter, may_wait=not is_gcc)
+        except NotReady:
+            queue_task(self.toolchain, command.words, digest(absolute(source), words_of(command.flags)))
+            raise
+        watch.lap("checking")
+        for headers in [] if self.is_reproducible else background_formats(plan, command):
+            if is_ready(headers):
+                return headers
+            if not was_tried(headers):
+                queue_task(self.toolchain, command.words, headers.folder.name)
+                if is_gcc:
+                    raise NotReady(f"{plan.setup.umbrella} is not compiled yet")
+        if not (formats := foreground_formats(plan)):
+            raise Declined(f"{plan.setup.umbrella} does not compile by itself with these flags")
+        headers = first_that_builds(formats, self.toolchain, self.reporter)
+        watch.lap("headers")
+        return headers
 
     def _compile_with(self, headers: CompiledHeaders, command: CommandLine) -> Outcome:
-        compiler = headers.plan.setup.compiler
-        added = stand_in_flags(command.flags) if compiler == self.toolchain.stand_in else []
-        environment = {}
+        added, environment = [], {}
         if any("ccache" in Path(word).name for word in self.toolchain.launcher):
             # ccache skips such compiles unless told that it may trust the command line. It may: the path of the
             # compiled headers holds a digest of all that went into them.
@@ -163,28 +158,7 @@ class Driver(msgspec.Struct, frozen=True):
             environment |= {"CCACHE_DEPEND": "1"} if command.has("-MD", "-showIncludes") else {}
             added += ["-fpch-preprocess"] if isinstance(headers, GccHeader) else []
         own = with_own_debug_information(command.words) if isinstance(headers, ClHeader) else command.words
-        return self._captured(compiler, [*added, *headers.use_flags, *own], environment)
-
-    def _judge(self, outcome: Outcome, headers: CompiledHeaders, source: str) -> None:
-        """Declines after a failure that may be the fast path's fault. The plain path then has the last word."""
-        must_prove = self.is_existing_project and headers.plan.setup.compiler == self.toolchain.stand_in
-        proof = cache_folder("clang-accepts") / digest(absolute(source))
-        if outcome.status == 0:
-            if must_prove:
-                write_if_changed(proof, "")
-            return
-        if blame.shows_damage(outcome):
-            discard(headers)
-            raise Declined("the compiler could not use the compiled headers, which will be made again")
-        if clash := blame.clash_in(outcome):
-            raise Declined(f"it clashes with the compiled headers ({clash})")
-        if (absent := blame.absent_header(outcome)) and any(
-            Path(folder, absent).is_file() for folder in self.toolchain.compiler.include_dirs
-        ):
-            raise Declined(f"it includes {absent}, which only GCC has")
-        # Once Clang has accepted a file, a later error comes from the edit, and waiting for GCC would only delay it.
-        if must_prove and not proof.exists():
-            raise Declined("Clang rejects it, so GCC decides")
+        return self._captured([*added, *headers.use_flags, *own], environment)
 
     def _compile_and_link(self, command: CommandLine) -> int:
         import tempfile
@@ -203,15 +177,42 @@ class Driver(msgspec.Struct, frozen=True):
 
     def _link(self, words: Sequence[str], command: CommandLine) -> int:
         """lld reads libtorch's symbols several times faster. Whatever it refuses goes to the usual linker."""
-        stand_in = self.toolchain.stand_in
         # Meson asks for the linker's name in this way, and must hear of the one that has the last word.
         is_query = any(re.search(r"-Wl,(-v|--version|--help)\b", word) for word in words)
-        if stand_in and not is_query and _suits_lld(command):
-            lld = [f"-B{Path(stand_in.argv[0]).parent}", "-fuse-ld=lld"]
-            if (outcome := self._captured(self.toolchain.compiler, [*lld, *words], {})).status == 0:
+        if not is_query and _suits_lld(command) and (lld := lld_for(self.toolchain.compiler)):
+            outcome = self._captured([f"-B{lld.parent}", "-fuse-ld=lld", "-Wl,--warn-backrefs", *words], {})
+            # GNU ld never goes back to an earlier archive, so it may fail there, or take a later definition.
+            if outcome.status == 0 and b"backward reference" not in outcome.stderr:
                 self.reporter.relay(outcome.stdout + outcome.stderr)
                 return 0
         return self._plain(words)
+
+
+def _judge(outcome: Outcome, headers: CompiledHeaders) -> None:
+    """Declines after a failure that may be the fast path's fault. A compile without it then has the last word."""
+    if outcome.status == 0:
+        if not headers.plan.is_checked:
+            raise Declined("its declarations could not be read without torch's headers")
+        return
+    if blame.is_refused(outcome):
+        raise Declined("the compiler does not take the precompiled header with this command")
+    if blame.shows_damage(outcome):
+        discard(headers)
+        raise Declined("the compiler could not use the compiled headers, which will be made again")
+    if clash := blame.clash_in(outcome):
+        raise Declined(f"it clashes with the compiled headers ({clash})")
+    if headers.plan.is_reordered and blame.is_ambiguous(outcome):
+        raise Declined("a name is ambiguous with torch's headers first")
+
+
+def _complete(unit: Path, headers: CompiledHeaders, watch: Stopwatch) -> None:
+    if headers.code_store and (lld := lld_for(headers.plan.setup.compiler)):
+        try:
+            add_code(unit, headers.code_store, lld)
+        except UnusableCode as error:
+            discard(headers)
+            raise Declined(f"the prebuilt code cannot be used, and will be made again ({error})") from None
+        watch.lap("adding code")
 
 
 def _suits_lld(command: CommandLine) -> bool:

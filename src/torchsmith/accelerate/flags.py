@@ -14,9 +14,13 @@ _SAME_IN_CLANG = re.compile(
     r"|m(arch=.*|tune=.*|cpu=.*|64|(no-)?(avx.*|s?sse.*|fma|f16c|bmi2?|popcnt|omit-leaf-frame-pointer))"
     r"|f(no-)?(PIC|pic|PIE|pie|exceptions|rtti|omit-frame-pointer|strict-aliasing|function-sections|data-sections|plt"
     r"|stack-protector(-strong|-all)?|stack-clash-protection|cf-protection(=.*)?|(asynchronous-)?unwind-tables"
-    r"|visibility(=.*|-inlines-hidden)|diagnostics-(color(=.*)?|show-option)|message-length=\d+|fp-contract=.*"
+    r"|visibility(=.*|-inlines-hidden)|diagnostics-(color(=.*)?|show-option)|message-length=\d+|fp-contract=.*|clang-abi-compat=\d+"
     r"|(file|debug|macro)-prefix-map=.*|math-errno|trapping-math|unroll-loops|tree-vectorize|wrapv|common|(un)?signed-char"
     r"|semantic-interposition|template-depth=\d+|sized-deallocation|aligned-new|char8_t|inline(-functions)?))"
+)
+_USUAL_FOR_GCC = re.compile(
+    r"-(fopenmp(-simd)?|fpermissive|fconcepts.*|fcoroutines|fabi-version=\d+|fmax-errors=\d+|fdiagnostics-.*"
+    r"|mbranch-protection=.*|Wp,-[DU]_FORTIFY_SOURCE(=\d)?)"
 )
 _ONLY_DIAGNOSTICS = re.compile(
     r"-(w|W(?![ap],).*|pedantic.*|pipe|v|f(no-)?(diagnostics-.*|color-diagnostics|message-length=.*|time-trace.*)"
@@ -37,6 +41,11 @@ _OPAQUE = re.compile(
 
 def gcc_only_flag(flags: Sequence[Argument]) -> str | None:
     return next((flag.words[0] for flag in flags if not _SAME_IN_CLANG.fullmatch(flag.option)), None)
+
+
+def unusual_flag(flags: Sequence[Argument]) -> str | None:
+    """One that is not known to leave an object's name and the layout of its sections alone."""
+    return gcc_only_flag([flag for flag in flags if not _USUAL_FOR_GCC.fullmatch(flag.option)])
 
 
 def opaque_flag(flags: Sequence[Argument]) -> str | None:
@@ -67,17 +76,7 @@ def has_debug_information(flags: Sequence[Argument]) -> bool:
 
 
 def code_flags(flags: Sequence[Argument]) -> tuple[str, ...]:
-    """What `dialect` leaves out, and code that is compiled ahead must still share with a unit."""
+    """What `dialect` leaves out, and prebuilt code must still share with a unit."""
     level = [flag.option for flag in flags if flag.option.startswith("-O")][-1:]
     others = (flag.option for flag in flags if _ONLY_CODE.fullmatch(flag.option))
     return (*([] if level == ["-O0"] else level), *(option for option in others if not _ONLY_PLACING.fullmatch(option)))
-
-
-def stand_in_flags(flags: Sequence[Argument]) -> list[str]:
-    """What makes Clang do as GCC would with these flags. They go in front, so the user's own still win."""
-    options = [flag.option for flag in flags]
-    added = ["-Wno-unknown-warning-option", "-Wno-ignored-gch", "-Wno-error=c++11-narrowing"]
-    # By default Clang leaves out the members of std::string and torch's classes, which a debugger then cannot show.
-    if [option for option in options if option.startswith("-g")][-1:] not in ([], ["-g0"], ["-g1"]):
-        added.append("-fstandalone-debug")
-    return added

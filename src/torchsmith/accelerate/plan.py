@@ -9,10 +9,22 @@ import msgspec
 from torchsmith.accelerate.command import INCLUDE_OPTIONS, Argument, words_of
 from torchsmith.accelerate.flags import dialect, opaque_flag, without_diagnostics
 from torchsmith.accelerate.macros import command_line_macros, macros_that_matter
-from torchsmith.accelerate.prelude import Declined, NoTorchHeaders, Prelude, find_prelude, is_own, scan, torch_prefixes
-from torchsmith.accelerate.preprocessed import conditions_in, read_source, real_folder, words_in
+from torchsmith.accelerate.order import obstacle_to_loading_first, seen_by_the_headers
+from torchsmith.accelerate.overloads import library_prefixes, outside_libraries, reaching_declaration
+from torchsmith.accelerate.prelude import (
+    Declined,
+    NoTorchHeaders,
+    Prelude,
+    find_prelude,
+    is_own,
+    scan,
+    torch_prefixes,
+    umbrella_stubs,
+)
+from torchsmith.accelerate.preprocessed import Segment, conditions_in, preprocess, read_source, real_folder, words_in
 from torchsmith.accelerate.survey import HeaderSetup, Survey, survey_of
 from torchsmith.system.files import digest
+from torchsmith.system.home import cache_folder
 from torchsmith.system.report import Reporter
 from torchsmith.toolchain.compiler import INCLUDE_VARIABLES, Compiler
 
@@ -23,12 +35,22 @@ _ALWAYS_READ = ("_GLIBCXX_USE_CXX11_ABI", "USE_DISTRIBUTED", "NDEBUG")
 class Plan(msgspec.Struct, frozen=True):
     setup: HeaderSetup
     survey: Survey
+    torch: tuple[str, ...]
+    """What the paths of torch's own headers begin with."""
     load_first: bool
     """Whether the headers can be loaded before the unit's first line, which spares parsing what precedes them."""
+    is_reordered: bool
+    """Whether that puts them above code which is no part of torch or the standard library."""
+    fuses_arithmetic: bool
+    """Whether GCC may fuse a multiplication with an addition. What it inlines then decides how numbers are rounded."""
+    is_checked: bool
+    """False if the preprocessor failed on the unit. Its compile may then give errors, but no object."""
 
 
-def plan_unit(compiler: Compiler, flags: Sequence[Argument], source: str, reporter: Reporter) -> Plan:
-    """Raises Declined, with the reason, for a unit that must take the plain path."""
+def plan_unit(
+    compiler: Compiler, flags: Sequence[Argument], source: str, reporter: Reporter, *, may_wait: bool = True
+) -> Plan:
+    """Raises Declined, with the reason, for a unit that must be compiled without acceleration."""
     include_dirs = _include_dirs(flags, compiler)
     from_variables = [folder for name in INCLUDE_VARIABLES for folder in os.environ.get(name, "").split(os.pathsep)]
     torch = torch_prefixes(
@@ -40,7 +62,7 @@ def plan_unit(compiler: Compiler, flags: Sequence[Argument], source: str, report
         raise Declined(f"{flag} changes how headers are read")
     segments = scan(compiler, words_of(without_diagnostics(flags)), source)
     prelude = find_prelude(segments, torch)
-    unit = _Unit(compiler, flags, include_dirs, from_variables, torch, reporter)
+    unit = _Unit(compiler, flags, include_dirs, from_variables, torch, reporter, may_wait)
     setup, survey = unit.settle(prelude)
     tests_their_macros = _tests_their_macros(prelude, setup, survey, torch)
     if tests_their_macros:
@@ -48,12 +70,37 @@ def plan_unit(compiler: Compiler, flags: Sequence[Argument], source: str, report
         first = find_prelude(segments, torch, first_umbrella_only=True)
         if first.umbrella != prelude.umbrella:
             setup, survey = unit.settle(prelude := first)
-    load_first = not tests_their_macros and _commutes_with_headers(prelude, survey, torch)
-    if compiler.family in ("gcc", "msvc") and not load_first:
-        raise Declined(
-            "a precompiled header must come first, and other code comes before torch's headers; move it down"
-        )
-    return Plan(setup, survey, load_first)
+    libraries = (*library_prefixes(torch, compiler.include_dirs), real_folder(str(cache_folder(""))) + os.sep)
+    earlier = outside_libraries(prelude.segments, survey, libraries)
+    if name := earlier and seen_by_the_headers(earlier, survey):
+        raise Declined(f"{name} comes before torch's headers, and may change what they call; include torch first")
+    needs_to_be_first = compiler.family in ("gcc", "msvc")
+    if tests_their_macros:
+        obstacle = "it tests a macro of theirs"
+    elif compiler.family != "gcc" and any(not segment.is_system for segment in earlier):
+        obstacle = "it is the program's own"
+    else:
+        obstacle = obstacle_to_loading_first(prelude.segments, earlier, setup, survey, torch)
+    if obstacle and needs_to_be_first:
+        raise Declined(f"code comes before torch's headers, and {obstacle}; include torch first")
+    whole, errors = _whole_unit(setup, survey, flags, source, load_first=not obstacle)
+    if name := reaching_declaration(outside_libraries(whole, survey, libraries), survey):
+        raise Declined(f"it declares {name} where the templates of torch or the standard library could pick it")
+    contraction = [flag.option for flag in flags if flag.option.startswith("-ffp-contract=")][-1:]
+    has_fma = any(b"__FP_FAST_FMA" in segment.text for segment in prelude.segments if segment.path == "<built-in>")
+    fuses = compiler.family == "gcc" and setup.is_optimised and has_fma and contraction != ["-ffp-contract=off"]
+    return Plan(setup, survey, torch, not obstacle, bool(earlier) and not obstacle, fuses, not errors)
+
+
+def _whole_unit(
+    setup: HeaderSetup, survey: Survey, flags: Sequence[Argument], source: str, *, load_first: bool
+) -> tuple[list[Segment], str]:
+    """Preprocesses it with the umbrella's macros in place of the umbrella, which is a hundred times as fast."""
+    macros = "".join(f"#undef {name}\n#define {name}{rest}\n" for name, rest in survey.macros.items())
+    stubs = umbrella_stubs("macros", digest(setup.key, survey.files_stamp), macros, setup.umbrella)
+    first = ["/FI" if setup.compiler.speaks_msvc else "-include", str(stubs / setup.umbrella)] if load_first else []
+    words = [f"-I{stubs}", *first, *words_of(without_diagnostics(flags))]
+    return preprocess(setup.compiler, words, source, with_macros=False)
 
 
 class _Unit(msgspec.Struct, frozen=True):
@@ -63,6 +110,7 @@ class _Unit(msgspec.Struct, frozen=True):
     from_variables: list[str]
     torch: tuple[str, ...]
     reporter: Reporter
+    may_wait: bool
 
     def settle(self, prelude: Prelude) -> tuple[HeaderSetup, Survey]:
         setup, survey = self._grow(prelude, recheck=False)
@@ -86,7 +134,7 @@ class _Unit(msgspec.Struct, frozen=True):
             setup = HeaderSetup(
                 self.compiler, prelude.umbrella, flags, ordered, tuple(sorted(macros.values())), surroundings
             )
-            survey = survey_of(setup, self.torch, self.reporter, recheck=recheck)
+            survey = survey_of(setup, self.torch, self.reporter, recheck=recheck, may_wait=self.may_wait)
             more_folders = {pair for pair in self.include_dirs if pair not in folders and survey.includes_from(pair[1])}
             more_macros = macros_that_matter(prelude, from_command, macros.keys(), survey, self.torch)
             # The source may redefine or undefine a macro of the command line.
@@ -119,13 +167,3 @@ def _tests_their_macros(prelude: Prelude, setup: HeaderSetup, survey: Survey, to
     set_in_source = {name for segment in own for name, _ in segment.macro_changes()} if tested else set()
     built_in = {flag[2:].partition("=")[0] for flag in setup.macros}
     return bool(tested & (survey.macros.keys() | (set_in_source & built_in)))
-
-
-def _commutes_with_headers(prelude: Prelude, survey: Survey, torch: tuple[str, ...]) -> bool:
-    """Whether only libraries' headers come first, and none of them uses or tests a name that torch makes a macro."""
-    if any(is_own(segment, torch) and segment.has_code for segment in prelude.segments):
-        return False
-    held = set(survey.files)
-    foreign = [s for s in prelude.segments if s.is_file and s.path not in held and not s.path.startswith(torch)]
-    conditions = (conditions_in(read_source(path)) for path in {s.path for s in foreign if s.is_system})
-    return words_in(b"\n".join([*(s.text for s in foreign), *conditions])).isdisjoint(survey.torch_macros.split())

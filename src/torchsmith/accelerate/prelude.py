@@ -33,6 +33,10 @@ class NoTorchHeaders(Declined):
     pass
 
 
+class NotReady(Declined):
+    """What the unit needs is left to a background task."""
+
+
 class Prelude(msgspec.Struct, frozen=True):
     umbrella: str
     segments: list[Segment]
@@ -43,6 +47,16 @@ def torch_prefixes(include_dirs: Sequence[str]) -> tuple[str, ...]:
     """What the paths of torch's own headers begin with."""
     roots = [Path(folder) for folder in include_dirs if (Path(folder) / "ATen" / "ATen.h").is_file()]
     return tuple(str(Path(real_folder(str(root / name)), "_"))[:-1] for root in roots[:1] for name in TORCH_FOLDERS)
+
+
+def umbrella_stubs(kind: str, name: str, text: str, largest: str = UMBRELLAS[0]) -> Path:
+    """An include folder in which `largest` and the smaller umbrellas stand for `text`."""
+    folder = cache_folder(kind) / name
+    write_if_changed(folder / "torchsmith-stub.h", f"#pragma once\n{text}")
+    for spelling, umbrella in _STUBS.items():
+        if UMBRELLAS.index(umbrella) >= UMBRELLAS.index(largest):
+            write_if_changed(folder / spelling, "#include <torchsmith-stub.h>\n")
+    return folder
 
 
 def scan(compiler: Compiler, flags: Sequence[str], source: str) -> list[Segment]:

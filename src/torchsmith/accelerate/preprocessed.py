@@ -41,19 +41,32 @@ class Segment(msgspec.Struct, frozen=True):
     def has_code(self) -> bool:
         return bool(_CODE.search(self.text))
 
+    @property
+    def code(self) -> bytes:
+        """Its text without the definitions of macros."""
+        return _MACRO.sub(b"", self.text)
+
     def macro_changes(self) -> Iterator[tuple[str, str | None]]:
         """Each name with all that follows it, or with None for #undef."""
         for directive, name, rest in _MACRO.findall(self.text):
             yield name.decode(), rest.decode(errors="replace").rstrip() if directive == b"define" else None
 
 
-def preprocess(compiler: Compiler, flags: Sequence[str], source: str, until: bytes = b"") -> tuple[list[Segment], str]:
+def preprocess(
+    compiler: Compiler,
+    flags: Sequence[str],
+    source: str,
+    until: bytes = b"",
+    *,
+    with_macros: bool = True,
+    language: str = "c++",
+) -> tuple[list[Segment], str]:
     """The segments as far as the preprocessor came, or up to `until`, and its messages if it failed."""
     # Without a warning level for them, cl ignores the folders of /external:I.
     how = (
-        ["/nologo", "/external:W0", "/E", "/d1PP", f"/Tp{source}"]
+        ["/nologo", "/external:W0", "/E", *["/d1PP"] * with_macros, f"/Tp{source}"]
         if compiler.speaks_msvc
-        else ["-E", "-dD", "-x", "c++", source]
+        else ["-E", *["-dD"] * with_macros, "-x", language, source]
     )
     with fitted(compiler, [*flags, "-w", *how]) as arguments:
         argv = [*compiler.argv, *arguments]
@@ -70,14 +83,14 @@ def split_segments(output: bytes, system_dirs: Sequence[str] = ()) -> list[Segme
     is_system: dict[str, bool] = {}
     segments = []
     for line, name, flags, text in zip(pieces[1::4], pieces[2::4], pieces[3::4], pieces[4::4], strict=True):
-        path = _path_of(name)
+        path = path_of(name)
         is_system.setdefault(path, b"3" in flags or path.startswith(system_prefixes))
         segments.append(Segment(path, int(line), is_system[path], text.partition(b"\n")[2]))
     return segments
 
 
 @cache
-def _path_of(escaped: bytes) -> str:
+def path_of(escaped: bytes) -> str:
     name = codecs.escape_decode(escaped)[0].decode(errors="surrogateescape")
     if name.startswith("<"):
         return name
@@ -93,7 +106,7 @@ def real_folder(folder: str) -> str:
 
 def forget_folders() -> None:
     """After a change of the current folder, where a relative path starts."""
-    _path_of.cache_clear()
+    path_of.cache_clear()
     real_folder.cache_clear()
 
 

@@ -5,7 +5,9 @@ from pathlib import Path
 
 import msgspec
 
+from torchsmith.accelerate.prelude import NotReady
 from torchsmith.accelerate.preprocessed import conditions_in, includes_in, preprocess, read_source, words_in
+from torchsmith.accelerate.scope import GlobalScope, global_scope_of
 from torchsmith.system.files import digest, stamp, write_if_changed
 from torchsmith.system.home import cache_folder, load_record, locked, save_record
 from torchsmith.system.report import Reporter
@@ -32,6 +34,10 @@ class HeaderSetup(msgspec.Struct, frozen=True):
         return [*self.dialect, *self.macros, *includes]
 
     @property
+    def is_optimised(self) -> bool:
+        return any(flag.startswith("-O") for flag in self.dialect)
+
+    @property
     def key(self) -> str:
         return digest(self.compiler.fingerprint, self.umbrella, self.flags, self.surroundings)
 
@@ -46,6 +52,7 @@ class Survey(msgspec.Struct, frozen=True):
     include_names: str
     macros: dict[str, str]
     torch_macros: str
+    scope: GlobalScope
     errors: str
 
     @property
@@ -84,7 +91,9 @@ def _among(names: set[str], lines: str) -> set[str]:
     return names.intersection(lines.splitlines()) if len(names) > 20 else {n for n in names if f"\n{n}\n" in lines}
 
 
-def survey_of(setup: HeaderSetup, torch: tuple[str, ...], reporter: Reporter, *, recheck: bool) -> Survey:
+def survey_of(
+    setup: HeaderSetup, torch: tuple[str, ...], reporter: Reporter, *, recheck: bool, may_wait: bool
+) -> Survey:
     """With `recheck`, a survey whose files have changed, or that had errors, is made again."""
     path = cache_folder("surveys") / f"{setup.key}.json"
 
@@ -94,6 +103,8 @@ def survey_of(setup: HeaderSetup, torch: tuple[str, ...], reporter: Reporter, *,
 
     if survey := stored():
         return survey
+    if not may_wait:
+        raise NotReady(f"{setup.umbrella} is not compiled yet")
     with locked(path, f"another compile that reads {setup.umbrella}", reporter):
         if survey := stored():
             return survey
@@ -138,6 +149,7 @@ def _make_survey(setup: HeaderSetup, torch: tuple[str, ...]) -> Survey:
         include_names="\n".join(sorted(include_names)),
         macros=macros,
         torch_macros=_lines(torch_macros & macros.keys()),
+        scope=global_scope_of(segments),
         # Without macros in the output, a unit's own could not be seen either. cl prints them for an undocumented flag.
         errors=errors or ("" if macros else "the preprocessor shows no macros"),
     )

@@ -150,7 +150,8 @@ def _program_of(
             raise UsageError(f"{paths[0]} is a library", "Name the program, and give the library to --include.")
     if any(is_binary[index] and read_binary(path).kind == "program" for index, path in enumerate(paths)):
         raise UsageError("a bundle has one program", "Name it alone, and give other files to --include.")
-    built = jobs.build(paths, msgspec.structs.replace(options, release=True), reporter, program=name, to_run=True)
+    options = msgspec.structs.replace(options, release=True, is_reproducible=True)
+    built = jobs.build(paths, options, reporter, program=name, to_run=True)
     if options.sdk.policy.dry_run:
         return None, built
     return read_binary(next(iter(built.programs.values()))), built

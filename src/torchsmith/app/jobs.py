@@ -78,7 +78,7 @@ def project_named_by(paths: Sequence[Path]) -> Path | None:
 
 def _build_loose(paths: Sequence[Path], options: BuildOptions, reporter: Reporter, output: str | Path | None) -> Built:
     sources = loose.check_sources(paths)
-    setup = set_up(sources[0].parent, options, reporter)
+    setup = set_up(sources[0].parent, options, reporter, sources=sources)
     plan = loose.plan_loose(sources, setup, options, reporter)
     destination = destination_of(output, plan.program) if output else plan.program
     result = plan.program if is_stream(destination) else destination

@@ -2,11 +2,13 @@
 
 import os
 import sys
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
 import msgspec
 
+from torchsmith.app.user_flags import variable_words
 from torchsmith.project.choice import SdkRequest, choose_sdk
 from torchsmith.project.cmake_lists import sdk_named_by
 from torchsmith.project.settings import SETTINGS_FILE, Settings, find_project
@@ -19,7 +21,7 @@ from torchsmith.system.files import absolute
 from torchsmith.system.report import Reporter
 from torchsmith.system.target import Target, host_target, parse_target
 from torchsmith.toolchain.boards import Board, parse_glibc
-from torchsmith.toolchain.choice import Toolchain, choose_toolchain
+from torchsmith.toolchain.choice import BUNDLED, Toolchain, choose_toolchain, first_wish
 from torchsmith.toolchain.cross import SystemWish, choose_cross_toolchain
 from torchsmith.toolchain.cuda import CudaToolchain, choose_architectures, choose_host_compiler, newest_host_compilers
 from torchsmith.toolchain.parts import Parts
@@ -53,6 +55,8 @@ class BuildOptions(msgspec.Struct, frozen=True):
     """Their flags are among `flags`."""
     with_reasons: bool = False
     """Whether Ninja says why it runs each step."""
+    is_reproducible: bool = False
+    """Whether the program must have the same bytes, whatever the cache holds."""
 
     @property
     def system_wish(self) -> SystemWish:
@@ -81,13 +85,14 @@ class Setup(msgspec.Struct, frozen=True):
     toolchain: Toolchain
     recipe: Recipe
     named_compiler: dict[str, str | None]
+    is_reproducible: bool = False
 
     @property
     def identity(self) -> tuple[object, ...]:
         """Builds with another identity never share a folder."""
         toolchain, sdk = self.toolchain, self.recipe.sdk
-        stand_in = toolchain.stand_in.fingerprint if toolchain.stand_in else None
-        return str(sdk.root), sdk.fingerprint, toolchain.compiler.fingerprint, stand_in, toolchain.accelerate
+        acceleration = toolchain.accelerate, self.is_reproducible
+        return str(sdk.root), sdk.fingerprint, toolchain.compiler.fingerprint, acceleration
 
     @property
     def environment(self) -> dict[str, str]:
@@ -102,13 +107,23 @@ class Setup(msgspec.Struct, frozen=True):
         """The words that go before a compiler command to put it on the fast path."""
         if not self.toolchain.accelerate:
             return list(self.toolchain.launcher)
-        mode = "named" if self.toolchain.stand_in is None else "project" if is_existing_project else "sources"
+        mode = ("project" if is_existing_project else "sources") + ",reproducible" * self.is_reproducible
         start = ["-I", "-S", str(_RELAY)] if sys.platform == "linux" else ["-P", "-m", "torchsmith.cli.compiler"]
         return [sys.executable, *start, f"--torchsmith={mode}", *self.toolchain.launcher]
 
 
-def set_up(folder: Path, options: BuildOptions, reporter: Reporter, named_by_cmake: Path | None = None) -> Setup:
-    """The compiler comes first, so that its absence is known before a long download."""
+def set_up(
+    folder: Path,
+    options: BuildOptions,
+    reporter: Reporter,
+    named_by_cmake: Path | None = None,
+    *,
+    sources: Sequence[Path] | None = None,
+) -> Setup:
+    """With `sources` it is for loose files, whose default compiler is the bundled Clang.
+
+    The compiler comes first, so that its absence is known before a long download.
+    """
     project = find_project(folder)
     settings = project.settings if project else Settings()
     target = options.sdk.target or host_target()
@@ -129,6 +144,8 @@ def set_up(folder: Path, options: BuildOptions, reporter: Reporter, named_by_cma
             f"{toolchain.compiler.argv[0]} builds for {toolchain.compiler.target}, not for {target}",
             f"Name a compiler for {target} with --compiler.",
         )
+    is_default = sources is not None and first_wish(named, Reporter()) is None
+    toolchain = toolchain.with_bundled_clang() if is_default else toolchain
     if toolchain.compiler.speaks_msvc and set(options.sanitizers) - {"cuda"}:
         raise TorchsmithError(f"--sanitize is for GCC and Clang, not {toolchain.compiler.label}", "Run it in WSL.")
     choice = choice or choose_sdk(options.sdk, project, reporter, named_by_cmake)
@@ -139,9 +156,37 @@ def set_up(folder: Path, options: BuildOptions, reporter: Reporter, named_by_cma
         toolchain = msgspec.structs.replace(toolchain, system=system)
     extras = find_extras((*settings.extras, *options.extras), choice.sdk)
     recipe = make_recipe(choice.sdk, toolchain.compiler, extras, toolchain.system)
-    path = "" if toolchain.accelerate else ", plain path"
-    reporter.note(f"libtorch {choice.sdk.label} (from {choice.origin}), {toolchain.label}{path}")
-    return Setup(settings, toolchain, recipe, named)
+    why = _why_gcc(toolchain, recipe, options, sources or ())
+    if why and options.compiler == BUNDLED:
+        raise UsageError(f"the bundled Clang cannot build this program: {why}", "Leave out --compiler bundled.")
+    if why:
+        toolchain = toolchain.with_gcc()
+        recipe = make_recipe(choice.sdk, toolchain.compiler, extras, toolchain.system)
+    remarks = f"{f' ({why})' if why else ''}{'' if toolchain.accelerate else ', without acceleration'}"
+    reporter.note(f"libtorch {choice.sdk.label} (from {choice.origin}), {toolchain.label}{remarks}")
+    return Setup(settings, toolchain, recipe, named, options.is_reproducible)
+
+
+def _why_gcc(toolchain: Toolchain, recipe: Recipe, options: BuildOptions, sources: Sequence[Path]) -> str:
+    """What keeps the bundled Clang from building the program."""
+    if not toolchain.gcc:
+        return ""
+    from torchsmith.app.needs_gcc import reason_in_files, reason_in_flags
+
+    flags = [*variable_words("CXXFLAGS"), *options.flags]
+    # Whoever names it on the command line has chosen its ways. Only what it cannot do at all counts then.
+    is_insisted_on = options.compiler == BUNDLED
+    if reason := reason_in_flags(flags, sources, only_impossible=is_insisted_on):
+        return reason
+    if is_insisted_on or not sources:
+        return ""
+    flags += [*variable_words("LDFLAGS"), *(f"-l{name}" for name in options.libraries)]
+    flags += [
+        *(f"-I{absolute(path)}" for path in options.include_dirs),
+        *(f"-L{path}" for path in options.library_dirs),
+    ]
+    flags += [f"-D{define}" for define in [*["NDEBUG"] * options.release, *options.defines]]
+    return reason_in_files(sources, [*["-O3"] * options.release, *flags], toolchain, recipe)
 
 
 def recipe_for_export(folder: Path, options: BuildOptions, reporter: Reporter, *, for_windows: bool = False) -> Recipe:
@@ -190,6 +235,9 @@ def with_cuda(setup: Setup, reporter: Reporter) -> tuple[Setup, CudaToolchain]:
             f".cu files need nvcc, and the only CUDA {cuda.major}.x that was found, in {cuda.root}, has none",
             f"Install a CUDA {cuda.major}.x toolkit, then set CUDA_HOME or pass --with cuda=FOLDER.",
         )
+    if toolchain.gcc:
+        toolchain = toolchain.with_gcc()
+        reporter.note(f"using {toolchain.label} after all, since nvcc compiles the host code of .cu files with it")
     newest_msvc = newest_host_compilers(cuda.include_dir).get("msvc")
     if toolchain.compiler.family == "msvc" and newest_msvc and toolchain.compiler.major > newest_msvc:
         toolchain = choose_toolchain(

@@ -20,11 +20,11 @@ def cache() -> None:
 @options.as_json
 def info(as_json: bool) -> None:
     """Show what the cache holds, its limit, and any work in the background."""
-    from torchsmith.accelerate.wishes import running_worker, waiting_wishes
+    from torchsmith.accelerate.background import running_worker, waiting_tasks
     from torchsmith.system.cache import list_entries, size_limit, size_text
     from torchsmith.system.home import cache_folder
 
-    limit, entries, worker, waiting = size_limit(), list_entries(), running_worker(), len(waiting_wishes())
+    limit, entries, worker, waiting = size_limit(), list_entries(), running_worker(), len(waiting_tasks())
     kinds: dict[str, list[Entry]] = {}
     for entry in sorted(entries, key=lambda entry: entry.kind):
         kinds.setdefault(entry.kind, []).append(entry)
@@ -42,7 +42,7 @@ def info(as_json: bool) -> None:
     if worker:
         lines.append(f"Process {worker.process} is {worker.task}. `torchsmith cache stop` ends it.")
     elif waiting:
-        lines.append(f"Follow-up work is waiting ({waiting}). `torchsmith cache finish` does it.")
+        lines.append(f"Background tasks are waiting ({waiting}). `torchsmith cache finish` does them.")
     else:
         lines.append("Nothing runs in the background.")
     Console().result("".join(f"{line}\n" for line in lines))
@@ -70,18 +70,18 @@ def prune(size: str | None, everything: bool, dry_run: bool, as_json: bool) -> N
 @options.verbose
 def finish(verbose: bool) -> None:
     """Do now, or wait for, the work that makes rebuilds faster."""
-    from torchsmith.accelerate.follow_up import fulfil_wishes
+    from torchsmith.accelerate.worker import run_tasks
 
-    fulfil_wishes(Console(verbose=verbose))
+    run_tasks(Console(verbose=verbose))
 
 
 @cache.command(epilog="Example: torchsmith cache stop")
 @options.as_json
 def stop(as_json: bool) -> None:
     """End the work in the background."""
-    from torchsmith.accelerate import wishes
+    from torchsmith.accelerate import background
 
-    worker = wishes.stop()
+    worker = background.stop()
     Console().note(f"ended process {worker.process}" if worker else "nothing runs in the background")
     if as_json:
         Console().json(process=worker and worker.process)
@@ -93,7 +93,7 @@ def _total(entries: list["Entry"]) -> int:
 
 def follow_up(console: Console) -> None:
     """After a build's result is out."""
-    from torchsmith.accelerate.wishes import start_in_background
+    from torchsmith.accelerate.background import start_in_background
     from torchsmith.system.cache import keep_within_limit
 
     keep_within_limit(console)

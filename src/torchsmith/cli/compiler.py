@@ -8,14 +8,14 @@ import shutil
 import sys
 from pathlib import Path
 
+from torchsmith.accelerate.background import start_in_background
 from torchsmith.accelerate.command import CXX_SUFFIXES
 from torchsmith.accelerate.driver import Driver, parse_for
-from torchsmith.accelerate.wishes import start_in_background
 from torchsmith.cli.console import Console, run_to_exit
 from torchsmith.cli.relay import SERVER_VARIABLE
 from torchsmith.toolchain.choice import is_launcher, toolchain_of
 
-# torchsmith's own builds say with this whether the compiler was named, and whether the code is a project's.
+# torchsmith's own builds say with this whether the code is a project's, and whether the build must be reproducible.
 _MODE_OPTION = "--torchsmith="
 
 
@@ -29,16 +29,16 @@ def _execute(words: list[str]) -> int:
     mode = words.pop(0).removeprefix(_MODE_OPTION) if words and words[0].startswith(_MODE_OPTION) else None
     if mode or (words and _is_program(words[0])):
         count = next((index for index, word in enumerate(words) if not is_launcher(word)), 0) + 1
-        # c++ is what CMake picks when nobody names a compiler.
-        is_named = mode == "named" if mode else Path(words[count - 1]).name != "c++"
-        toolchain, words = toolchain_of(words[:count], accelerate=accelerate, is_named=is_named), words[count:]
+        toolchain, words = toolchain_of(words[:count], accelerate=accelerate), words[count:]
     else:
         from torchsmith.app.as_compiler import complete_command
 
         toolchain, words = complete_command(words, console, accelerate=accelerate)
         # This process exists only to start the compiler, several times over.
         os.environ.update(toolchain.environment)
-    status = Driver(toolchain, console, console.colour, is_existing_project=mode != "sources").execute(words)
+    modes = (mode or "").split(",")
+    driver = Driver(toolchain, console, console.colour, "sources" not in modes, "reproducible" in modes)
+    status = driver.execute(words)
     # A link is as near to the end of somebody else's build as the wrapper can tell.
     if SERVER_VARIABLE not in os.environ and status == 0 and parse_for(toolchain.compiler, words).links:
         start_in_background(console)

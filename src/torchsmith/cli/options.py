@@ -82,7 +82,7 @@ sdk = click.option(
     shell_complete=completion.sdks,
     help="A version such as 2.13.0, or a folder, archive or URL.",
 )
-compiler = click.option("--compiler", metavar="PATH", help="Use this compiler, and not the bundled Clang.")
+compiler = click.option("--compiler", metavar="PATH", help="Use this compiler. `bundled` is the bundled Clang.")
 extras = click.option(
     "--with",
     "extras",

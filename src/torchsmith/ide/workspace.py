@@ -21,6 +21,7 @@ from torchsmith.system.process import capture, find_program
 from torchsmith.system.report import Reporter
 from torchsmith.system.target import Target, host_target
 from torchsmith.toolchain.bundled import build_tool
+from torchsmith.toolchain.choice import BUNDLED, choose_toolchain
 
 GENERATED = ".torchsmith"
 
@@ -119,7 +120,14 @@ def checkout_workspace(
     }
     variables |= {"CMAKE_EXPORT_COMPILE_COMMANDS": "ON", "CMAKE_POLICY_VERSION_MINIMUM": "3.5"}
     target = host_target()
-    if compiler := options.compiler or ("cl.exe" if target.system == "windows" else None):
+    named = (
+        choose_toolchain({"--compiler": BUNDLED}, reporter, accelerate=False) if options.compiler == BUNDLED else None
+    )
+    if (
+        compiler := named.compiler.argv[0]
+        if named
+        else options.compiler or ("cl.exe" if target.system == "windows" else None)
+    ):
         variables["CMAKE_CXX_COMPILER"] = compiler
         variables |= {"CMAKE_C_COMPILER": compiler} if target.system == "windows" else {}
     for name, _, value in (define.partition("=") for define in options.defines):

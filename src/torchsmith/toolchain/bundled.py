@@ -9,11 +9,19 @@ from pathlib import Path
 
 from torchsmith.system.errors import TorchsmithError
 from torchsmith.system.files import digest, stamp, write_if_changed
-from torchsmith.system.home import cache_folder
-from torchsmith.system.process import find_program
+from torchsmith.system.home import cache_folder, home, remembered
+from torchsmith.system.process import capture, find_program, split_words
 from torchsmith.toolchain.compiler import Compiler, describe_compiler
 
 _EXE = ".exe" if sys.platform == "win32" else ""
+_CLANG_SCRIPTS = "bundled-clang"
+_LIKE_GCC = (
+    # Clang 18 began to mangle some templates in a way that GCC does not.
+    "-fclang-abi-compat=17",
+    # Otherwise a debugger cannot show the members of std::string and of torch's classes.
+    "-fstandalone-debug",
+    *("-Wno-unknown-warning-option", "-Wno-ignored-gch", "-Wno-error=c++11-narrowing", "-Qunused-arguments"),
+)
 
 
 def _package_folder(name: str) -> Path | None:
@@ -49,30 +57,56 @@ def bundled_lld() -> list[str] | None:
     return [str(package / "zig"), "ld.lld"] if package else None
 
 
-def write_script(path: Path, argv: Sequence[str]) -> None:
-    """GCC and ccache both want a tool to be one word."""
-    write_if_changed(path, f'#!/bin/sh\nexec {shlex.join(argv)} "$@"\n', executable=True)
+def write_script(path: Path, before: Sequence[str], after: Sequence[str] = ()) -> None:
+    """GCC, CMake and ccache all want a tool to be one word."""
+    write_if_changed(path, f'#!/bin/sh\nexec {shlex.join(before)} "$@" {shlex.join(after)}\n', executable=True)
 
 
-def stand_in_for(gcc: Compiler) -> Compiler | None:
-    """The bundled Clang, set up to use `gcc`'s standard library and to make objects that link with `gcc`'s.
-
-    An `ld.lld` lies beside it.
-    """
-    clang, lld = bundled_clang(), bundled_lld()
-    if not clang or not lld or gcc.family != "gcc" or gcc.target.system != "linux" or len(gcc.argv) > 1:
+def lld_for(compiler: Compiler) -> Path | None:
+    """The bundled `ld.lld`, in a folder where `compiler -B` finds it."""
+    lld = bundled_lld()
+    if not lld or compiler.target.system != "linux":
         return None
-    clang += [f"--target={gcc.triple}"]
-    clang += [f"--sysroot={gcc.sysroot}"] if gcc.sysroot else []
+    tools = cache_folder("tools") / digest(lld, stamp(lld[:1]))
+    for name in ("ld.lld", f"{compiler.triple}-ld.lld"):
+        write_script(tools / name, lld)
+    return tools / "ld.lld"
+
+
+def is_bundled_clang(compiler: Compiler) -> bool:
+    return Path(compiler.argv[0]).parent.parent.name == _CLANG_SCRIPTS
+
+
+def bundled_clang_for(gcc: Compiler) -> Compiler | None:
+    """The bundled Clang, set up to use the standard library, the start files and the linker of `gcc`.
+
+    Its C compiler, `clang`, lies beside it.
+    """
+    clang = bundled_clang()
+    if not clang or gcc.family != "gcc" or gcc.target.system != "linux" or len(gcc.argv) > 1:
+        return None
+    clang += [f"--target={gcc.triple}", *([f"--sysroot={gcc.sysroot}"] if gcc.sysroot else []), *_LIKE_GCC]
     # By itself Clang takes the newest GCC's folder, which may have no C++ headers.
     for folder in gcc.include_dirs:
         clang += ["-stdlib++-isystem", folder] if "c++" in Path(folder).parts else []
-    # Clang 18 began to mangle some templates in a way that GCC does not.
-    clang += ["-fclang-abi-compat=17", f"-std=gnu++{gcc.default_standard}", "-Qunused-arguments"]
-    tools = cache_folder("tools") / digest(clang, stamp(clang[:1]))
-    for name, argv in {"clang++": clang, "ld.lld": lld, f"{gcc.triple}-ld.lld": lld}.items():
-        write_script(tools / name, argv)
+    linking = remembered("gcc-link-flags", gcc.fingerprint, list[str], lambda: _link_flags_of(gcc))
+    # Outside the cache, since a toolchain file that a user keeps names the script.
+    scripts = home() / "systems" / _CLANG_SCRIPTS / digest(clang, linking, stamp(clang[:1]))
+    write_script(scripts / "clang++", clang, linking)
+    write_script(scripts / "clang", [*clang, "--driver-mode=gcc"], linking)
     try:
-        return describe_compiler([str(tools / "clang++")])
+        return describe_compiler([str(scripts / "clang++")])
     except (TorchsmithError, OSError):
         return None
+
+
+def _link_flags_of(gcc: Compiler) -> list[str]:
+    """Where `gcc` takes its linker, its start files and its libraries from."""
+    neutral = {"LC_ALL": "C", "LIBRARY_PATH": ""}
+    lines = capture([*gcc.argv, "-###", "program.o"], neutral).messages.splitlines()
+    words = split_words(next((line for line in reversed(lines) if line.startswith(" ")), ""))
+    linker = capture([*gcc.argv, "-print-prog-name=ld"]).text.strip()
+    files = [path for path in map(Path, [linker, *words]) if path.is_absolute() and path.name.endswith((".o", "ld"))]
+    libraries = [Path(word[2:]) for word in words if word.startswith("-L/")]
+    flags = [*(f"-B{path.parent.resolve()}" for path in files), *(f"-L{path.resolve()}" for path in libraries)]
+    return list(dict.fromkeys(flags))

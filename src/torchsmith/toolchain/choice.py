@@ -13,22 +13,22 @@ from torchsmith.system.process import find_program, split_words
 from torchsmith.system.report import Reporter
 from torchsmith.system.target import Target, host_target
 from torchsmith.toolchain import visual_studio
-from torchsmith.toolchain.bundled import stand_in_for
-from torchsmith.toolchain.compiler import INSTALL_A_COMPILER, Compiler, describe_compiler, is_cl
+from torchsmith.toolchain.bundled import bundled_clang_for
+from torchsmith.toolchain.compiler import INSTALL_A_COMPILER, Compiler, c_twin, describe_compiler, is_cl
 from torchsmith.toolchain.system import TargetSystem
 
 WRAPPER_NAME = "torchsmith-c++"
+BUNDLED = "bundled"
+"""In place of a compiler's name: the bundled Clang where the machine's compiler is GCC on Linux, or else that one."""
 _LAUNCHERS = ("ccache", "sccache", "distcc", "icecc")
 USUAL_COMPILERS = ("c++", "g++", "clang++")
 
 
 class Toolchain(msgspec.Struct, frozen=True):
     compiler: Compiler
-    """Links, and compiles whatever takes the plain path."""
+    """Compiles every file of a program, with acceleration or without."""
     launcher: tuple[str, ...] = ()
     """ccache or the like, which goes in front of each compile."""
-    stand_in: Compiler | None = None
-    """The bundled Clang, where it may compile in place of GCC."""
     accelerate: bool = True
     is_named: bool = False
     environment: dict[str, str] = {}
@@ -36,12 +36,22 @@ class Toolchain(msgspec.Struct, frozen=True):
     system: TargetSystem | None = None
     """Set for another Linux than this machine's."""
     c_compiler: str | None = None
+    gcc: "Toolchain | None" = None
+    """With the bundled Clang: the toolchain whose libraries it uses."""
 
     @property
     def label(self) -> str:
-        if self.stand_in:
-            return f"bundled {self.stand_in.label} with {self.compiler.label}'s libraries"
+        if self.gcc:
+            return f"bundled {self.compiler.label} with {self.gcc.compiler.label}'s libraries"
         return self.compiler.label
+
+    def with_bundled_clang(self) -> "Toolchain":
+        if not (clang := bundled_clang_for(self.compiler)):
+            return self
+        return msgspec.structs.replace(self, compiler=clang, c_compiler=c_twin(clang.argv[0]), gcc=self)
+
+    def with_gcc(self) -> "Toolchain":
+        return msgspec.structs.replace(self.gcc, system=self.system) if self.gcc else self
 
     def companion(self, name: str) -> str:
         """link or lib, or LLVM's twin of it for clang-cl. Git for Windows has a link.exe too, so PATH comes last."""
@@ -64,7 +74,8 @@ def choose_toolchain(
 ) -> Toolchain:
     """`named` maps each option or setting that can name a compiler to its value, the strongest first."""
     target = target or host_target()
-    if wish := first_wish(named, reporter):
+    wish = first_wish(named, reporter)
+    if wish and wish != BUNDLED:
         words = words_of(wish)
     elif target.system == "windows":
         words = ["cl" if host_target().system == "windows" else "clang-cl"]
@@ -76,10 +87,9 @@ def choose_toolchain(
     environment = {}
     if host_target().system == "windows" and any(is_cl(words[index:]) for index in range(len(words))):
         environment = _visual_studio_environment(target, newest_msvc, reporter)
-    toolchain = toolchain_of(words, accelerate=accelerate, is_named=bool(wish), environment=environment)
-    if toolchain.stand_in:
-        reporter.detail("compiler: the bundled Clang stands in for it, since GCC has no header modules")
-    return toolchain
+    is_named = wish not in (None, BUNDLED)
+    toolchain = toolchain_of(words, accelerate=accelerate, is_named=is_named, environment=environment)
+    return toolchain.with_bundled_clang() if wish == BUNDLED else toolchain
 
 
 def first_wish(named: Mapping[str, str | None], reporter: Reporter) -> str | None:
@@ -106,15 +116,14 @@ def _visual_studio_environment(target: Target, newest_msvc: int | None, reporter
 
 
 def toolchain_of(
-    words: Sequence[str], *, accelerate: bool, is_named: bool, environment: Mapping[str, str] | None = None
+    words: Sequence[str], *, accelerate: bool, is_named: bool = True, environment: Mapping[str, str] | None = None
 ) -> Toolchain:
-    """`words` is a compiler, perhaps with a launcher before it and flags after it. A named one is obeyed."""
+    """`words` is a compiler, perhaps with a launcher before it and flags after it."""
     environment = dict(environment or {})
     launcher, command = resolved_command(words, environment.get("PATH"))
     compiler = describe_compiler(command, environment)
     refuse_unsupported(compiler)
-    stand_in = stand_in_for(compiler) if accelerate and not is_named else None
-    return Toolchain(compiler, tuple(launcher), stand_in, accelerate, is_named, environment)
+    return Toolchain(compiler, tuple(launcher), accelerate, is_named, environment)
 
 
 def resolved_command(words: Sequence[str], search_path: str | None) -> tuple[list[str], list[str]]:

@@ -20,7 +20,7 @@ from torchsmith.system.process import capture, find_program
 from torchsmith.system.target import Target, host_target, triple_of
 from torchsmith.toolchain import yocto
 from torchsmith.toolchain.bundled import bundled_clang, bundled_lld
-from torchsmith.toolchain.choice import Toolchain, first_wish, resolved_command, toolchain_of, words_of
+from torchsmith.toolchain.choice import BUNDLED, Toolchain, first_wish, resolved_command, toolchain_of, words_of
 from torchsmith.toolchain.compiler import Compiler, c_twin
 from torchsmith.toolchain.parts import Parts, parts_folder
 from torchsmith.toolchain.system import TargetSystem
@@ -65,7 +65,8 @@ def choose_cross_toolchain(
 ) -> Toolchain:
     if sys.platform == "win32":
         raise TorchsmithError(f"programs for {wish.target} cannot be built on Windows", "Build them in WSL.")
-    text = first_wish(named, parts.reporter)
+    request = first_wish(named, parts.reporter)
+    text = None if request == BUNDLED else request
     usual = "c++" if wish.target == host_target() else f"{triple_of(wish.target)}-g++"
     c_words: list[str] = []
     if text and yocto.is_environment_file(text):
@@ -106,7 +107,8 @@ def choose_cross_toolchain(
     c_words = c_words or ([*base, "--driver-mode=gcc"] if is_clang else [c_twin(base[0]), *base[1:]])
     program = _script(f"{triple}-{cxx}", base, flags) if flags or base[1:] else base[0]
     toolchain = toolchain_of([*launcher, program], accelerate=accelerate, is_named=bool(text))
-    return msgspec.structs.replace(toolchain, system=system, c_compiler=_script(f"{triple}-{cc}", c_words, flags))
+    toolchain = msgspec.structs.replace(toolchain, system=system, c_compiler=_script(f"{triple}-{cc}", c_words, flags))
+    return toolchain.with_bundled_clang() if request == BUNDLED else toolchain
 
 
 def _taken_apart(words: Sequence[str]) -> tuple[list[str], list[str], bool]:
@@ -117,7 +119,7 @@ def _taken_apart(words: Sequence[str]) -> tuple[list[str], list[str], bool]:
 
 
 def _plain(words: Sequence[str], target: Target) -> Compiler:
-    compiler = toolchain_of(words, accelerate=False, is_named=True).compiler
+    compiler = toolchain_of(words, accelerate=False).compiler
     if compiler.target != target:
         raise TorchsmithError(
             f"{compiler.argv[0]} builds for {compiler.target}, not for {target}",

@@ -83,7 +83,7 @@ def build_type(options: BuildOptions) -> str:
 
 def hooks(setup: Setup, *, stock: bool) -> str:
     launchers = ["CXX_COMPILER_LAUNCHER"] if setup.wrapper(is_existing_project=True) else []
-    launchers += ["CXX_LINKER_LAUNCHER"] if setup.toolchain.stand_in else []
+    launchers += ["CXX_LINKER_LAUNCHER"] if setup.toolchain.accelerate and setup.recipe.target.system == "linux" else []
     changes = [_SET_LAUNCHER.format(property=name) for name in launchers]
     changes.append(_RESTORE_FLAGS.format(links=0 if setup.toolchain.compiler.speaks_msvc else "$<LINK_LANGUAGE:CXX>"))
     if setup.recipe.target.system == "windows":
@@ -136,6 +136,8 @@ def cache_variables(
 def _compiler_variables(setup: Setup) -> dict[str, str]:
     compiler, target = setup.toolchain.compiler, setup.recipe.target
     variables = {"CMAKE_CXX_COMPILER": cmake_value([Path(compiler.argv[0]), *compiler.argv[1:]])}
+    if setup.toolchain.c_compiler:
+        variables["CMAKE_C_COMPILER"] = cmake_value([Path(setup.toolchain.c_compiler)])
     if compiler.speaks_msvc:
         variables["CMAKE_C_COMPILER"] = variables["CMAKE_CXX_COMPILER"]
         variables["CMAKE_LINKER"] = cmake_value([Path(setup.toolchain.companion("link"))])
@@ -160,7 +162,6 @@ def system_variables(setup: Setup, options: BuildOptions) -> dict[str, str]:
             variables["CMAKE_CROSSCOMPILING_EMULATOR" if is_cross else "CMAKE_TEST_LAUNCHER"] = cmake_value(runner)
     if system is None:
         return variables
-    variables["CMAKE_C_COMPILER"] = cmake_value([Path(setup.toolchain.c_compiler or "cc")])
     variables |= dict.fromkeys(["CMAKE_C_FLAGS_INIT", "CMAKE_CXX_FLAGS_INIT"], join_words(system.cpu_flags))
     rpath = join_words([*gnu.rpath_flags(system.runtime_dirs), *gnu.platform_link_flags(setup.recipe)])
     variables |= {f"CMAKE_{kind}_LINKER_FLAGS_INIT": rpath for kind in ("EXE", "SHARED")}

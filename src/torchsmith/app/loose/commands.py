@@ -79,7 +79,7 @@ class Commands(msgspec.Struct, frozen=True):
         folders += [path.parent for path in inputs if path.suffix in (".so", ".dylib")]
         if can_list_inputs(self.setup.toolchain.compiler, words):
             words.append(f"-Wl,{LIST_OPTION}={LISTS_FOLDER}/program.d")
-        linker = [*self.setup.wrapper(is_existing_project=False), *self.setup.toolchain.compiler.argv]
+        linker = [*self.setup.wrapper(is_existing_project=False), *self.setup.toolchain.with_gcc().compiler.argv]
         return linker, [*words, *link_flags(self.setup.recipe), *gnu.rpath_flags(dict.fromkeys(folders))]
 
     def named_libraries(self) -> list[Path]:

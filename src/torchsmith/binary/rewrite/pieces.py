@@ -1,4 +1,4 @@
-"""Cuts one of Clang's objects into many, each with one function or variable, so that a program takes only what it uses.
+"""Cuts an object into many, each with one function or variable, so that a program takes only what it uses.
 
 The object must have a section for each (-ffunction-sections -fdata-sections), and no debug information.
 """

@@ -1,6 +1,6 @@
-"""The queue of follow-up work: what makes later builds faster, and what no build waits for.
+"""The queue of background tasks: what makes later builds faster, and what no build waits for.
 
-A compile leaves a wish. When the build is over, one process of low priority fulfils the wishes, and ends.
+A compile queues a task. When the build is over, one process of the lowest priority carries out the tasks, and ends.
 """
 
 import os
@@ -11,7 +11,6 @@ from pathlib import Path
 
 import msgspec
 
-from torchsmith.system.files import absolute, digest
 from torchsmith.system.home import cache_folder, is_locked, load_record, locked, save_record
 from torchsmith.system.process import capture
 from torchsmith.system.report import Reporter
@@ -21,14 +20,13 @@ from torchsmith.toolchain.compiler import INCLUDE_VARIABLES
 SWITCH = "TORCHSMITH_FOLLOW_UP"
 
 
-class Wish(msgspec.Struct, frozen=True):
+class Task(msgspec.Struct, frozen=True):
     """The unit's command, from which the same plan is made again."""
 
     toolchain: Toolchain
     words: list[str]
     folder: Path
     variables: dict[str, str]
-    wants_lesson: bool
 
 
 class Worker(msgspec.Struct, frozen=True):
@@ -41,17 +39,15 @@ def worker_file() -> Path:
     return cache_folder("follow-up") / "worker"
 
 
-def wish_for(toolchain: Toolchain, words: list[str], entry: Path, source_to_learn: str | None) -> None:
-    """`entry` is the folder of the best module for this unit, which many units may wish for."""
-    variables = {name: os.environ.get(name, "") for name in INCLUDE_VARIABLES}
-    name = digest(entry.name, source_to_learn and absolute(source_to_learn))
+def queue_task(toolchain: Toolchain, words: list[str], name: str) -> None:
+    """A task replaces a waiting one of the same name."""
+    variables = {variable: os.environ.get(variable, "") for variable in INCLUDE_VARIABLES}
     # A path that is no UTF-8 cannot go into JSON.
     with suppress(OSError, UnicodeError):
-        wish = Wish(toolchain, words, Path.cwd(), variables, bool(source_to_learn))
-        save_record(cache_folder("follow-up") / f"{name}.json", wish)
+        save_record(cache_folder("follow-up") / f"{name}.json", Task(toolchain, words, Path.cwd(), variables))
 
 
-def waiting_wishes() -> list[Path]:
+def waiting_tasks() -> list[Path]:
     """The newest first."""
     times = {}
     for path in cache_folder("follow-up").glob("*.json"):
@@ -67,20 +63,20 @@ def running_worker() -> Worker | None:
 def start_in_background(reporter: Reporter) -> None:
     """In CI nobody edits, so there it is off unless it is asked for."""
     is_on = os.environ.get(SWITCH, "0" if os.environ.get("CI") else "1") != "0"
-    if not is_on or not waiting_wishes() or is_locked(worker_file()):
+    if not is_on or not waiting_tasks() or is_locked(worker_file()):
         return
     # Through a shell that ends at once, so that a program which takes this process's place has no child.
     script = 'nice -n 19 "$@" </dev/null >/dev/null 2>&1 & echo $!'
     process = capture(
-        ["/bin/sh", "-c", script, "sh", sys.executable, "-P", "-m", "torchsmith.accelerate.follow_up"]
+        ["/bin/sh", "-c", script, "sh", sys.executable, "-P", "-m", "torchsmith.accelerate.worker"]
     ).text.strip()
     reporter.note(f"process {process} prepares faster rebuilds in the background, then ends (torchsmith cache info)")
 
 
 def stop() -> Worker | None:
-    """Ends the process in the background, and drops the wishes."""
+    """Ends the process in the background, and drops the tasks."""
     worker = running_worker()
-    for path in waiting_wishes():
+    for path in waiting_tasks():
         path.unlink(missing_ok=True)
     if not worker or not worker.is_in_background:
         return None

@@ -1,6 +1,6 @@
-"""Code that was compiled ahead, and how a unit's object gets the part of it that it calls.
+"""Prebuilt code, and how a unit's object gets the part of it that it calls.
 
-The object is then whole, as after a plain compile: any linker takes it, and it needs nothing from the cache.
+The object is then whole, as without acceleration: any linker takes it, and it needs nothing from the cache.
 """
 
 import hashlib
@@ -12,12 +12,11 @@ from collections.abc import Iterable, Sequence
 from itertools import accumulate
 from pathlib import Path
 
-from torchsmith.binary.rewrite.objects import LOCAL, Symbol
-from torchsmith.system.files import draft_of, write_if_changed
+from torchsmith.binary.rewrite.objects import LOCAL, Symbol, read_symbols
+from torchsmith.system.files import draft_of, sha256_of_bytes, write_if_changed
 from torchsmith.system.process import capture
 
-CODE_FLAGS = ("-fPIC", "-ffunction-sections", "-fdata-sections")
-"""What is compiled ahead may end up in a program or in a shared library."""
+SECTION_FLAGS = ("-ffunction-sections", "-fdata-sections")
 
 _SIZES = struct.Struct("=8Q")
 
@@ -34,8 +33,9 @@ def store_code(compiled: Path, store: Path) -> None:
     """Turns an object into six tables and a row of archive members, which a compile reads without parsing."""
     from torchsmith.binary.rewrite.pieces import cut_into_pieces
 
+    data = compiled.read_bytes()
     try:
-        pieces = list(cut_into_pieces(compiled.read_bytes(), store.parent.name[-16:]))
+        pieces = list(cut_into_pieces(data, sha256_of_bytes(data)[:16]))
     except ValueError as error:
         raise UnusableCode(str(error)) from None
     owners = sorted((name_key(name), number) for number, piece in enumerate(pieces) for name in piece.defines)
@@ -75,42 +75,23 @@ class _Store:
         return self.members[self.members_at[piece] : self.members_at[piece + 1]]
 
 
-def _resolve(symbols: Sequence[Symbol], stores: Sequence[_Store]) -> tuple[list[memoryview], set[int]]:
-    """The pieces that an object needs, and the keys of the names that it then still lacks."""
+def _pieces_for(symbols: Sequence[Symbol], store: _Store) -> list[memoryview]:
     shared = [(name_key(symbol.name), symbol.section) for symbol in symbols if symbol.binding != LOCAL]
     settled = {key for key, section in shared if section}
-    taken = {store: set(store.at_start) for store in stores}
+    taken = set(store.at_start)
     wanted = {key for key, section in shared if not section}
-    wanted.update(key for store in stores for piece in store.at_start for key in store.wanted_by(piece))
-    lacking = set()
+    wanted.update(key for piece in taken for key in store.wanted_by(piece))
     while wanted := wanted - settled:
         settled |= wanted
-        asked, wanted = wanted, set()
-        for key in asked:
-            for store in stores:
-                if (piece := store.piece_with(key)) is not None:
-                    taken[store].add(piece)
-                    wanted.update(store.wanted_by(piece))
-                    break
-            else:
-                lacking.add(key)
-    return [store.member(piece) for store in stores for piece in sorted(taken[store])], lacking
+        pieces = {piece for piece in map(store.piece_with, wanted) if piece is not None}
+        taken |= pieces
+        wanted = {key for piece in pieces for key in store.wanted_by(piece)}
+    return [store.member(piece) for piece in sorted(taken)]
 
 
-def left_to_the_linker(symbols: Sequence[Symbol], stores: Sequence[Path]) -> set[int]:
-    return _resolve(symbols, list(map(_Store, stores)))[1]
-
-
-def called_by(stores: Sequence[Path]) -> set[int]:
-    return {key for store in map(_Store, stores) for key in store.wants}
-
-
-def add_code(unit: Path, symbols: Sequence[Symbol], stores: Sequence[Path], lld: Path) -> None:
-    """`symbols` are those of the object `unit`."""
-    if not stores:
-        return
+def add_code(unit: Path, store: Path, lld: Path) -> None:
     try:
-        members = _resolve(symbols, list(map(_Store, stores)))[0]
+        members = _pieces_for(read_symbols(unit.read_bytes()), _Store(store))
     except (OSError, ValueError, TypeError, IndexError, struct.error) as error:
         raise UnusableCode(str(error)) from None
     if not members:
@@ -118,7 +99,7 @@ def add_code(unit: Path, symbols: Sequence[Symbol], stores: Sequence[Path], lld:
     archive, whole = draft_of(unit), draft_of(unit)
     try:
         archive.write_bytes(b"".join([b"!<arch>\n", *members]))
-        # The headers' static variables are set up before the unit's own, as in a plain compile.
+        # The headers' static variables are set up before the unit's own, as without acceleration.
         outcome = capture([lld, "--relocatable", "--threads=1", "--whole-archive", archive, unit, "-o", whole])
         if outcome.status:
             raise UnusableCode(outcome.messages.strip())

@@ -14,21 +14,20 @@ from torchsmith.system.process import Outcome
 from torchsmith.toolchain.compiler import Compiler
 
 
-class HeadStart:
+class SpeculativeCompile:
     def __init__(self, command: CommandLine, compiler: Compiler) -> None:
         # Make would take an object that still lacks its code for a finished one.
         self.draft = draft_of(command.output)
         self._words = command.writing_to(self.draft).words
         flags = digest(compiler.fingerprint, words_of(command.flags))
-        keys = (digest(flags, absolute(command.sources[0])), flags)
-        self._records = [cache_folder("guesses") / f"{key}.json" for key in keys]
+        self._record = cache_folder("guesses") / f"{digest(flags, absolute(command.sources[0]))}.json"
         self._guess: list[str] | None = None
         self._child: subprocess.Popen[bytes] | None = None
 
     @contextmanager
     def running(self, start: Sequence[str] | None) -> Iterator[None]:
         """`start` is what comes before the flags of the compiled headers. Without it, nothing is started."""
-        self._guess = next(filter(None, (load_record(record, list[str]) for record in self._records)), None)
+        self._guess = load_record(self._record, list[str])
         if start and self._guess:
             argv, pipe = [*start, *self._guess, *self._words], subprocess.PIPE
             self._child = subprocess.Popen(argv, stdin=subprocess.DEVNULL, stdout=pipe, stderr=pipe)
@@ -46,14 +45,14 @@ class HeadStart:
         status, self._child = self._child.returncode, None
         return Outcome(status, stdout, stderr)
 
-    def remember(self, own: Sequence[str], shared: Sequence[str]) -> None:
-        """`shared` is the guess for a new unit with the same flags."""
+    def remember(self, flags: Sequence[str]) -> None:
         with suppress(OSError, UnicodeError):
-            for record, flags in zip(self._records, (own, shared), strict=True):
-                save_record(record, flags)
+            save_record(self._record, flags)
 
     def _cancel(self) -> None:
         if self._child:
             self._child.terminate()
+            # This also waits for what a compiler driver has started, which may still write the dependency file.
             self._child.communicate()
             self._child = None
+            self._record.unlink(missing_ok=True)

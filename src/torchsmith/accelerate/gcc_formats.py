@@ -1,0 +1,121 @@
+"""GCC's two header formats: a precompiled outline with prebuilt code, and a precompiled header with every body."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from torchsmith.accelerate.formats import CompiledHeaders
+from torchsmith.accelerate.prebuilt import SECTION_FLAGS, store_code
+from torchsmith.accelerate.preprocessed import split_segments
+from torchsmith.system.process import capture, find_program
+from torchsmith.system.target import host_target
+from torchsmith.toolchain.choice import USUAL_COMPILERS, Toolchain
+
+_PLUGIN_SOURCE = Path(__file__).with_name("instantiate.cpp")
+# Bytes pass through this encoding unchanged.
+_BYTES = "latin-1"
+
+
+class GccHeader(CompiledHeaders, frozen=True):
+    @property
+    def product(self) -> Path:
+        return self.folder / "headers.h.gch"
+
+    @property
+    def texts(self) -> dict[Path, str]:
+        return {
+            # GCC reads this only if it cannot use the .gch file beside it.
+            self.folder / "headers.h": "#error the precompiled header is unusable\n",
+            self._umbrella: f"#include <{self.plan.setup.umbrella}>\n",
+            # ccache reads this in place of hundreds of megabytes.
+            self.folder / "headers.h.gch.sum": self.folder.name,
+        }
+
+    def build_commands(self, draft: Path, toolchain: Toolchain) -> Iterator[list[str]]:
+        yield from self._precompile(self._umbrella, draft)
+
+    @property
+    def use_flags(self) -> list[str]:
+        return [*self.plan.setup.macros, "-include", str(self.folder / "headers.h"), "-Winvalid-pch"]
+
+    @property
+    def _umbrella(self) -> Path:
+        return self.folder / "umbrella.h"
+
+    def _precompile(self, header: Path, draft: Path, *flags: str) -> Iterator[list[str]]:
+        source, plugin = self.folder / "source.h", self.folder / "instantiate.so"
+        source.write_text(f'#include "{header.name}"\n#pragma torchsmith instantiate\n')
+        command = [*self._compile, *flags, "-w", "-x", "c++-header", str(source), "-o", str(draft)]
+        # The plugin only saves time, and not every GCC takes one.
+        if not self._build_plugin(plugin) or capture([*command, f"-fplugin={plugin}"]).status:
+            yield command
+
+    def _build_plugin(self, plugin: Path) -> bool:
+        compiler = self.plan.setup.compiler
+        own = compiler.argv[:1] if compiler.target == host_target() else ()
+        builder = next(filter(None, [*map(find_program, USUAL_COMPILERS), *own]), None)
+        flags = ["-std=c++11", "-shared", "-fPIC", "-fno-exceptions", "-nostdlib"]
+        return builder is not None and capture([builder, *flags, _PLUGIN_SOURCE, "-o", plugin]).status == 0
+
+
+class Outline(GccHeader, frozen=True):
+    """The same compiler, with the same flags, makes the code of the missing bodies from the real headers."""
+
+    @property
+    def label(self) -> str:
+        return "outline with prebuilt code"
+
+    @property
+    def code_store(self) -> Path:
+        return self.folder / "code"
+
+    def build_commands(self, draft: Path, toolchain: Toolchain) -> Iterator[list[str]]:
+        from torchsmith.accelerate.outline import outline_of
+
+        text, changes, macros, counted = (self.folder / name for name in ("text", "changes", "macros", "counted.h"))
+        counted.write_text(f'#include "{self._umbrella.name}"\n__COUNTER__\n')
+        for output, options in {text: [], changes: ["-dD"], macros: ["-dM"]}.items():
+            yield [*self._compile, "-w", "-E", *options, "-x", "c++", str(counted), "-o", str(output)]
+        whole, count = text.read_text(_BYTES).rstrip().rsplit("\n", 1)
+        places = _places_of_macros(changes.read_bytes())
+        outline, once = self.folder / "outline.h", self.folder / "once.h"
+        outlined = outline_of(whole, self.plan.torch, is_optimised=self.plan.setup.is_optimised)
+        counter = "#if __COUNTER__\n#endif\n" * int(count)
+        outline.write_text(f"{outlined}\n{_definitions(places, macros.read_text(_BYTES))}{counter}", _BYTES)
+        once.write_text(_included_once(self._umbrella, list(places)))
+        yield from self._precompile(outline, draft, "-imacros", str(once))
+        code = self.folder / "code.o"
+        keeping = ["-fkeep-inline-functions", "-fmerge-constants", *SECTION_FLAGS]
+        yield [*self._compile, *keeping, "-w", "-x", "c++", str(self._umbrella), "-o", str(code)]
+        store_code(code, self.code_store)
+        for path in (text, changes, macros):
+            path.unlink()
+
+
+def _places_of_macros(preprocessed: bytes) -> dict[str, str]:
+    """For each macro that the headers define or undefine, a line marker for the last place that defines it."""
+    places: dict[str, str] = {}
+    # GCC reads stdc-predef.h before a precompiled header too.
+    for segment in split_segments(preprocessed):
+        if segment.is_file and not segment.path.endswith("/stdc-predef.h"):
+            name = segment.path.encode(errors="surrogateescape").decode(_BYTES)
+            quoted = name.replace("\\", "\\\\").replace('"', '\\"')
+            for number, line in enumerate(segment.text.split(b"\n"), segment.line):
+                if found := re.match(rb"#(define|undef) (\w+)", line):
+                    macro = found[2].decode()
+                    if found[1] == b"define" or macro not in places:
+                        places[macro] = f'# {number} "{quoted}" 3\n'
+    return places
+
+
+def _definitions(places: dict[str, str], macro_dump: str) -> str:
+    """They follow the outline, whose text has been expanded already."""
+    lines = {found[1]: found[0] for found in re.finditer(r"^#define (\w+).*\n", macro_dump, re.MULTILINE)}
+    return "".join(f"#undef {name}\n{place}{lines.get(name, '')}" for name, place in places.items())
+
+
+def _included_once(umbrella: Path, macros: list[str]) -> str:
+    """For -imacros. It leaves nothing behind but GCC's record of the files with `#pragma once`."""
+    pushes = "".join(f'#pragma push_macro("{name}")\n' for name in macros)
+    pops = "".join(f'#pragma pop_macro("{name}")\n' for name in reversed(macros))
+    return f'{pushes}#include "{umbrella.name}"\n{pops}'
