@@ -3,12 +3,15 @@
 import os
 import shutil
 import sys
+from itertools import product
 from pathlib import Path
 
 import pytest
 from filelock import FileLock
 from support.commands import Shell, need
+from support.miniature import write_tree
 from support.parts import download_parts
+from support.programs import sum_of_ones
 from support.server import serving
 
 from torchsmith.sdk.sources import pytorch_index
@@ -130,8 +133,31 @@ def folder(tmp_path):
     return path
 
 
+@pytest.fixture(scope="session")
+def prepared(once, cache, cpu_sdk):
+    """The shared cache as users have it: two umbrellas are compiled for both compilers, with their prebuilt code."""
+
+    def fill(folder):
+        sources = {"small.cpp": sum_of_ones(1), "large.cpp": "#include <torch/torch.h>\nint main() {}"}
+        shell = Shell(write_tree(folder, sources), TORCHSMITH_HOME=cache / "home")
+        for source, compiler in product(sources, ("bundled", "g++")):
+            shell.torchsmith("build", source, "--compiler", compiler)
+        shell.torchsmith("cache", "finish")
+
+    once("prepared", fill)
+
+
 @pytest.fixture
-def shell(folder, cache, cpu_sdk):
+def finishing(folder, cache, cpu_sdk):
+    """A cache for tests that run `cache finish`, one at a time, since that does the tasks of all of its programs."""
+    with FileLock(cache / "finishing.lock"):
+        shell = Shell(folder, TORCHSMITH_HOME=cache / "the finíshed", LIBTORCH=cpu_sdk)
+        yield shell
+        shell.torchsmith("cache", "stop")
+
+
+@pytest.fixture
+def shell(folder, cache, prepared):
     """Has the default SDK in its store, and shares compiled headers with the other tests."""
     return Shell(folder, TORCHSMITH_HOME=cache / "home")
 

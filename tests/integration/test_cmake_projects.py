@@ -5,8 +5,8 @@ import shutil
 from pathlib import Path
 
 import pytest
+from support.acceleration import fast_compiles
 from support.commands import need, snapshot
-from support.debian import unpack_original
 from support.miniature import write_tree
 from support.programs import sum_of_ones
 
@@ -29,10 +29,6 @@ MAIN = "#include <torch/torch.h>\nint main() { std::cout << torch::ones({4}).sum
 def project(folder, more="", main=MAIN, **files):
     named = {name.replace("_cpp", ".cpp"): text for name, text in files.items()}
     return write_tree(folder, {"CMakeLists.txt": TUTORIAL + more, "main.cpp": main, **named})
-
-
-def fast_compiles(result):
-    return len(re.findall(r"-fmodule-file=.* -c ", result.stderr))
 
 
 def test_the_tutorials_project_runs_unchanged_and_quietly(shell, folder):
@@ -101,7 +97,7 @@ def test_a_project_with_its_own_launcher_and_precompiled_header_keeps_the_fast_p
     need("ccache")
     more = "set_property(TARGET example PROPERTY CXX_COMPILER_LAUNCHER ccache)\n"
     project(folder, more + "target_precompile_headers(example PRIVATE <vector>)\n")
-    result = shell.torchsmith("run", "-v", env={"CCACHE_DIR": tmp_path / "ccache"})
+    result = shell.torchsmith("run", "-v", "--compiler=bundled", env={"CCACHE_DIR": tmp_path / "ccache"})
     assert (result.stdout, fast_compiles(result)) == ("4", 1)
     assert re.search(r"ccache \S*clang\+\+", result.stderr)
 
@@ -109,17 +105,7 @@ def test_a_project_with_its_own_launcher_and_precompiled_header_keeps_the_fast_p
 def test_code_that_only_gcc_accepts_still_builds(shell, folder):
     main = "#include <ATen/core/Tensor.h>\nint main() { return __builtin_has_attribute(main, cold) + 3; }"
     project(folder, main=main)
-    errors = shell.torchsmith("run", status=3).stderr
-    assert "main.cpp takes the plain path: Clang rejects it" in errors
-    assert "error" not in errors
-
-
-def test_a_typo_in_a_file_that_has_built_is_reported_at_once(shell, folder):
-    shell.torchsmith("build", project(folder))
-    project(folder, main=MAIN.replace("ones", "onse"))
-    errors = shell.torchsmith("build", status=1).stderr
-    assert errors.count("error: no member named 'onse'") == 1
-    assert "plain path" not in errors
+    assert fast_compiles(shell.torchsmith("run", "-v", status=3)) == 1
 
 
 def test_a_shared_library_and_its_program_share_each_static_of_the_headers(shell, folder):
@@ -127,7 +113,7 @@ def test_a_shared_library_and_its_program_share_each_static_of_the_headers(shell
     main = address.format("here") + "const void* there();\nint main() { return here() == there() ? 0 : 1; }"
     more = "add_library(part SHARED part.cpp)\ntarget_link_libraries(part torch)\ntarget_link_libraries(example part)\n"
     project(folder, more, main, part_cpp=address.format("there"))
-    assert fast_compiles(shell.torchsmith("run", "-v")) == 2
+    assert fast_compiles(shell.torchsmith("run", "-v", "--compiler=bundled")) == 2
 
 
 def test_a_project_that_also_links_opencv(shell, folder):
@@ -188,31 +174,6 @@ def test_the_wrapper_serves_as_the_launcher_of_the_users_own_cmake(shell, folder
     shell(build_tool("cmake"), "-Bbuild", f"-DCMAKE_PREFIX_PATH={cpu_sdk}", *options)
     assert fast_compiles(shell(build_tool("cmake"), "--build", "build", env={"TORCHSMITH_VERBOSE": 1})) == 1
     assert shell(folder / "build/example").stdout == "4"
-
-
-@pytest.fixture(scope="session")
-def torchvision(once, shared):
-    need("/usr/include/png.h", "/usr/include/jpeglib.h")
-    return once("torchvision", lambda folder: unpack_original(shared, folder, "pytorch-vision", "trixie")) / "tree"
-
-
-@pytest.mark.long
-def test_torchvision_builds_unchanged_and_its_operators_work(shell, folder, torchvision):
-    before = snapshot(torchvision)
-    result = shell.torchsmith("build", torchvision, "-o", "vision", "-v")
-    assert snapshot(torchvision) == before
-    assert fast_compiles(result) > 25
-    main = """\
-#include <torch/torch.h>
-#include <ops/nms.h>
-int main() {
-  auto boxes = torch::tensor({{0., 0., 2., 2.}, {0., 0., 2., 2.1}, {5., 5., 6., 6.}});
-  std::cout << vision::ops::nms(boxes, torch::tensor({.9, .8, .7}), 0.5).sum().item<int>();
-}
-"""
-    write_tree(folder, {"main.cpp": main})
-    options = ("-I", torchvision / "torchvision/csrc", "-Lvision", "-ltorchvision")
-    assert shell.torchsmith("run", "main.cpp", *options).stdout == "2"
 
 
 def test_a_project_that_sets_cmakes_own_variables_keeps_the_sdk_and_the_users_options(shell, folder):

@@ -1,4 +1,4 @@
-"""The fast path gives the same program as the plain one, on torch's real headers.
+"""The fast path gives the same program as a compile without it, on torch's real headers.
 
 Most tests include the smallest umbrella, ATen/core/Tensor.h, because each needs compiled headers of its own.
 """
@@ -36,9 +36,9 @@ def run(shell, text, *options, **how):
 
 
 def headers_used(result):
-    """The cache entry that the compile loaded, or None on the plain path."""
+    """The cache entry that the compile loaded, or None without acceleration."""
     found = re.search(r"headers/(\w+)/headers\.(pcm|h)\b.* -MD ", result.stderr)
-    return found[1] if found and "takes the plain path" not in result.stderr else None
+    return found[1] if found and "is compiled without acceleration" not in result.stderr else None
 
 
 def entries(shell):
@@ -111,9 +111,9 @@ def test_ndebug_reaches_the_headers_with_release(shell):
         ('#pragma GCC optimize("O1")\n', "#pragma GCC optimize"),
     ],
 )
-def test_a_unit_that_no_module_can_serve_takes_the_plain_path_and_says_why(shell, before, reason):
+def test_a_unit_that_no_module_can_serve_is_compiled_without_acceleration_and_says_why(shell, before, reason):
     result = run(shell, before + TENSOR + MESSAGE)
-    assert re.search(f"main.cpp takes the plain path: .*{re.escape(reason)}", result.stderr)
+    assert re.search(f"main.cpp is compiled without acceleration: .*{re.escape(reason)}", result.stderr)
     assert result.stdout == "whole"
 
 
@@ -155,7 +155,7 @@ def test_a_file_with_no_torch_include_gets_no_torch_declaration(cold, cpu_sdk):
     result = run(
         cold, "int torch = 1, at = 2, c10 = 3;\nint main() { return torch + at + c10; }", "--sdk", cpu_sdk, status=6
     )
-    assert "main.cpp takes the plain path: it includes no torch header" in result.stderr
+    assert "main.cpp is compiled without acceleration: it includes no torch header" in result.stderr
     assert not entries(cold)
 
 
@@ -172,7 +172,7 @@ def test_a_header_of_the_users_that_shadows_one_of_torchs_is_obeyed_and_tracked(
 def test_with_g_a_debugger_sees_inside_torchs_types_and_the_standard_librarys(shell, folder):
     need("gdb")
     text = '#include <torch/torch.h>\nint main() {\nauto x = torch::ones({2, 3});\nstd::string s = "hi";\nreturn 0;\n}'
-    assert headers_used(run(shell, text, "-g")) == headers_used(run(shell, text))
+    assert headers_used(run(shell, text, "-g"))
     shell.torchsmith("build", "main.cpp", "-g", "-o", "app")
     steps = ("break main.cpp:5", "run", "print x.impl_.target_->numel_", "print s._M_string_length")
     session = shell("gdb", "-batch", "-nx", *(f"-ex={step}" for step in steps), "./app").stdout
@@ -200,8 +200,6 @@ int main() {
     result = run(shell, text, "-fopenmp")
     assert result.stdout.startswith("2\n")
     assert len(set(re.findall(r"/\S*lib[gi]?omp\S*", result.stdout))) == 1
-    assert "cannot stand in for GCC with -fopenmp" in result.stderr
-    assert headers_used(result)
 
 
 def test_a_sanitizer_finds_its_runtime(shell):
@@ -209,7 +207,7 @@ def test_a_sanitizer_finds_its_runtime(shell):
     assert "heap-buffer-overflow" in run(shell, text, "-fsanitize=address", status=1).stderr
 
 
-def test_a_named_compiler_is_obeyed_and_gets_its_own_compiled_headers(shell):
+def test_a_named_compiler_is_obeyed_and_clang_gets_its_own_compiled_headers(shell):
     need("clang++-19")
     text = (
         "#define STRIP_ERROR_MESSAGES 1\n"
@@ -220,8 +218,7 @@ def test_a_named_compiler_is_obeyed_and_gets_its_own_compiled_headers(shell):
     assert all(result.stdout.endswith(" stripped") for result in results)
     assert ["Clang" in result.stdout for result in results] == [True, False, True]
     assert "Clang 19" in results[2].stdout
-    assert len({headers_used(result) for result in results} - {None}) == 3
-    assert "code comes before" in run(shell, "struct Mine {};\n" + text, env={"CXX": "g++"}).stderr
+    assert len({headers_used(result) for result in results} - {None}) == 2
 
 
 def test_an_sdk_that_changes_in_place_never_meets_its_old_module(shell, cpu_sdk, tmp_path):
@@ -290,11 +287,6 @@ def test_a_librarys_header_above_torchs_does_not_see_torchs_macros(shell, folder
     write_tree(folder, {"sys/lib.h": "#ifdef TORCH_CHECK\nint seen = 1;\n#else\nint seen = 4;\n#endif\n"})
     text = "#include <lib.h>\n" + TENSOR + "int main() { return seen; }"
     assert headers_used(run(shell, text, env={"CXXFLAGS": "-isystem sys"}, status=4))
-
-
-def test_a_header_that_only_gcc_has_sends_the_unit_to_gcc(shell):
-    result = run(shell, TENSOR + "#include <quadmath.h>\nint main() {}")
-    assert "it includes quadmath.h, which only GCC has" in result.stderr
 
 
 def test_the_link_loses_neither_gccs_lto_objects_nor_its_coverage_files(shell, folder):

@@ -35,7 +35,11 @@ def test_with_no_change_a_command_ends_early_and_says_the_same(shell, folder, co
     printed, notes, was_early = outcome(shell, *command)
     assert not was_early
     assert command[0] == "build" or printed.startswith("22 ")
-    assert outcome(shell, *command) == (printed, [note for note in notes if "takes the plain path" not in note], True)
+    assert outcome(shell, *command) == (
+        printed,
+        [note for note in notes if "is compiled without acceleration" not in note],
+        True,
+    )
 
 
 def test_whatever_could_change_the_result_is_noticed(shell, folder, tmp_path):

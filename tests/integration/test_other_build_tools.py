@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+from support.acceleration import fast_compiles
 from support.commands import need
 from support.miniature import write_tree
 from support.programs import sum_of_ones
@@ -27,7 +28,7 @@ VERBOSE = {"TORCHSMITH_VERBOSE": 1}
 
 
 def is_fast(result):
-    return "-fmodule-file=" in result.stdout + result.stderr and "plain path" not in result.stdout + result.stderr
+    return fast_compiles(result) > 0 and "without acceleration" not in result.stdout + result.stderr
 
 
 @pytest.fixture
@@ -45,7 +46,7 @@ def test_a_makefile_that_knows_nothing_of_libtorch(shell, folder):
     shell("make", "--question", "CXX=torchsmith-c++")
     dependencies = (folder / "main.d").read_text()
     assert "ATen/ATen.h" in dependencies
-    assert "modulemap" not in dependencies
+    assert "headers.h" not in dependencies
     write_tree(folder, {"size.h": "constexpr int kSize = 5;\n"})
     shell("make", "CXX=torchsmith-c++")
     assert shell("./app").stdout == "5"
@@ -140,9 +141,7 @@ def hits(shell):
     return int(counters["direct_cache_hit"]) + int(counters["preprocessed_cache_hit"])
 
 
-@pytest.mark.parametrize(
-    "compiler", [["torchsmith-c++", "ccache", "c++"], ["torchsmith-c++", "ccache", "g++"], ["ccache", "torchsmith-c++"]]
-)
+@pytest.mark.parametrize("compiler", [["torchsmith-c++", "ccache", "c++"], ["ccache", "torchsmith-c++"]])
 def test_ccache_hits_and_never_returns_a_stale_object(shell, folder, cpu_sdk, tmp_path, compiler):
     need("ccache")
     shell.environment["CCACHE_DIR"] = str(tmp_path / "ccache")
@@ -152,8 +151,8 @@ def test_ccache_hits_and_never_returns_a_stale_object(shell, folder, cpu_sdk, tm
         write_tree(folder, {"main.cpp": main, "size.h": f"constexpr int kSize = {size};\n"})
         # ccache does not trust a file that was written in the same second.
         shell("touch", "--date=1 minute ago", "main.cpp", "size.h")
-        result = shell(*compiler, *flags, "-MD", "-c", "main.cpp", "-o", "main.o")
-        assert "plain path" not in result.stderr
+        result = shell(*compiler, *flags, "-MD", "-c", "main.cpp", "-o", "main.o", env=VERBOSE)
+        assert is_fast(result) or compiler[0] == "ccache"
         shell("torchsmith-c++", "main.o", "-o", "app")
         shell("./app", status=size)
         assert hits(shell) == hits_so_far

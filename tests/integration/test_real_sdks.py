@@ -45,7 +45,7 @@ def test_one_program_builds_and_runs_on_each(shell, folder, request, name):
     write_tree(folder, {"main.cpp": PROGRAM})
     result = shell.torchsmith("run", "main.cpp", "--sdk", sdk)
     assert result.stdout.startswith("40 [2, 3] torch::nn::LinearImpl\n")
-    assert "plain path" not in result.stderr
+    assert "without acceleration" not in result.stderr
     loaded = {Path(path) for path in re.findall(r"/\S*/lib(?:torch|c10)\w*\.so\S*", result.stdout)}
     assert {path.parent for path in loaded} == {Path(facts["runtime_dirs"][0]).resolve()}
     assert any(path.name == "libtorch_cuda.so" for path in loaded) == (name == "cuda_sdk")

@@ -114,7 +114,7 @@ def test_a_compiler_error_appears_once_and_in_colour_only_on_a_terminal(shell, f
     errors = shell.torchsmith("run", "main.cpp", status=1).stderr
     assert errors.count("error: no member named 'forwad'") == 1
     assert "main.cpp:2:39" in errors
-    assert not any(noise in errors for noise in ("\x1b[", "FAILED", "ninja", "plain path"))
+    assert not any(noise in errors for noise in ("\x1b[", "FAILED", "ninja", "without acceleration"))
     screen = on_terminal(shell, "torchsmith", "run", "main.cpp", env={"TERM": "xterm"})
     assert "\x1b[0;1;31merror: " in screen
     assert screen.count("no member named") == 1

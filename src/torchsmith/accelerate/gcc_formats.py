@@ -36,7 +36,8 @@ class GccHeader(CompiledHeaders, frozen=True):
 
     @property
     def use_flags(self) -> list[str]:
-        return [*self.plan.setup.macros, "-include", str(self.folder / "headers.h"), "-Winvalid-pch"]
+        # With -pipe the assembler runs beside the compiler.
+        return [*self.plan.setup.macros, "-include", str(self.folder / "headers.h"), "-Winvalid-pch", "-pipe"]
 
     @property
     def _umbrella(self) -> Path:

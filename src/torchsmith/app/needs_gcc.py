@@ -13,7 +13,7 @@ import msgspec
 from torchsmith.accelerate.command import CXX_SUFFIXES, INCLUDE_OPTIONS, CommandLine, parse_command_line, words_of
 from torchsmith.accelerate.flags import gcc_only_flag, without_diagnostics
 from torchsmith.accelerate.prelude import torch_prefixes, umbrella_stubs
-from torchsmith.accelerate.preprocessed import preprocess
+from torchsmith.accelerate.preprocessed import preprocess, read_source, real_folder
 from torchsmith.recipe.flags import compile_flags
 from torchsmith.recipe.model import Recipe
 from torchsmith.system.files import absolute, digest, stamp
@@ -27,6 +27,8 @@ _TYPE_ID = re.compile(
     rb"\b(?:TypeIdentifier|get_type_index|get_fully_qualified_type_name|CAFFE_\w*KNOWN_TYPE\w*)\b"
     rb"|(?:::|\.|->|\btemplate)\s*(?:Id|TypeName)\s*<"
 )
+_COMMENT = re.compile(rb"""(R"(\w*)\((?s:.*?)\)\2"|"(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*')|//.*|/\*(?s:.*?)\*/""")
+_DIRECTIVE = re.compile(rb"#(?:.*\\\r?\n)*.*")
 _WHAT_CONDITIONS_ASK = "".join(
     f"#if __has_include(<{name}>)\n#include <{name}>\n#endif\n" for name in ("torch/version.h", "ATen/Config.h")
 )
@@ -34,9 +36,17 @@ _WHAT_CONDITIONS_ASK = "".join(
 
 class _Verdict(msgspec.Struct, frozen=True):
     reason: str
-    files: list[str]
+    own_files: list[str]
+    system_files: list[str]
     folders: list[str]
-    state: str
+    state: str = ""
+
+    def current_state(self) -> str:
+        """Stays the same over an edit that touches no directive and mentions no type id, as most do."""
+        texts = [_COMMENT.sub(rb"\1", read_source(path)) for path in self.own_files]
+        parts = [text if _TYPE_ID.search(text) else _DIRECTIVE.findall(text) for text in texts]
+        # A new file in one of the folders may be found in place of an old one.
+        return digest(parts, stamp(self.system_files), [sorted(Path(folder).glob("*")) for folder in self.folders])
 
 
 def reason_in_flags(flags: Sequence[str], sources: Sequence[Path], *, only_impossible: bool) -> str:
@@ -85,41 +95,38 @@ def _has_gccs_cxx(path: Path) -> bool:
 
 
 def _reason_in_source(source: Path, command: CommandLine, toolchain: Toolchain) -> str:
-    """Asks the preprocessor, which is spared torch's large headers, and only once for the same files."""
-    assert toolchain.gcc
     is_c = source.suffix == ".c"
-    flags = words_of([one for one in without_diagnostics(command.flags) if not (is_c and one.option[:5] == "-std=")])
+    flags = [one for one in without_diagnostics(command.flags) if not (is_c and one.option.startswith("-std="))]
     variables = [os.environ.get(name, "") for name in (*INCLUDE_VARIABLES, "C_INCLUDE_PATH")]
-    record = cache_folder("needs-gcc") / f"{digest(toolchain.compiler.fingerprint, flags, variables, source)}.json"
-    if (verdict := load_record(record, _Verdict)) and verdict.state == _state(verdict.files, verdict.folders):
+    key = digest(toolchain.compiler.fingerprint, words_of(flags), variables, source)
+    record = cache_folder("needs-gcc") / f"{key}.json"
+    if (verdict := load_record(record, _Verdict)) and verdict.state == verdict.current_state():
         return verdict.reason
-    clang = toolchain.compiler
-    of_gcc = [folder for folder in toolchain.gcc.compiler.include_dirs if Path(folder, "stdatomic.h").is_file()]
-    of_gcc = [folder for folder in of_gcc if "c++" not in Path(folder).parts]
-    stubs = umbrella_stubs("stubs", "with-version", _WHAT_CONDITIONS_ASK)
-    searched = [f"-I{stubs}", *flags, *(f"-idirafter{folder}" for folder in of_gcc)]
-    source_stamp = stamp([source])
-    segments = preprocess(clang, searched, str(source), with_macros=False, language="c" if is_c else "c++")[0]
-    torch = torch_prefixes([*command.values(*INCLUDE_OPTIONS), *clang.include_dirs])
-    files = [path for path in dict.fromkeys(one.path for one in segments if one.is_file) if not path.startswith(torch)]
-    reason = ""
-    # Clang's own stddef.h and the like may pass on to GCC's.
-    only_gccs = (Path(path) for path in files if str(Path(path).parent) in of_gcc)
-    if header := next((h for h in only_gccs if not any(Path(d, h.name).exists() for d in clang.include_dirs)), None):
-        reason = f"{source.name} includes {header.name}, which only GCC has"
-    elif any(
-        _TYPE_ID.search(one.text) for one in segments if not one.path.startswith(torch) and "/c++/" not in one.path
-    ):
-        reason = f"{source.name} uses torch's type ids, which must be those of the compiler that built the SDK"
-    own = {str(Path(one.path).parent) for one in segments if one.is_file and not one.is_system}
-    folders = sorted({*own, *command.values(*INCLUDE_OPTIONS), *os.pathsep.join(variables).split(os.pathsep)} - {""})
-    state = _state(files, folders)
-    if stamp([source]) == source_stamp:
+    before = stamp([source])
+    verdict = _ask_the_preprocessor(source, CommandLine(tuple(flags)), toolchain, os.pathsep.join(variables))
+    verdict = msgspec.structs.replace(verdict, state=verdict.current_state())
+    if stamp([source]) == before:
         with suppress(UnicodeError):
-            save_record(record, _Verdict(reason, files, folders, state))
-    return reason
+            save_record(record, verdict)
+    return verdict.reason
 
 
-def _state(files: Sequence[str], folders: Sequence[str]) -> str:
-    """A new file in one of the folders may be found in place of an old one."""
-    return digest(stamp(files), [sorted(Path(folder).glob("*")) for folder in folders])
+def _ask_the_preprocessor(source: Path, command: CommandLine, toolchain: Toolchain, search_path: str) -> _Verdict:
+    """It is spared torch's large headers, and finds GCC's own headers where Clang has none of the name."""
+    clang, gcc = toolchain.compiler, toolchain.with_gcc().compiler
+    of_gcc = [one for one in gcc.include_dirs if Path(one, "stdatomic.h").is_file() and "c++" not in Path(one).parts]
+    stubs = umbrella_stubs("stubs", "with-version", _WHAT_CONDITIONS_ASK)
+    flags = [f"-I{stubs}", *command.words, *(f"-idirafter{folder}" for folder in of_gcc)]
+    torch = torch_prefixes([*command.values(*INCLUDE_OPTIONS), *clang.include_dirs])
+    segments = preprocess(clang, flags, str(source), language="c" if source.suffix == ".c" else "c++")[0]
+    segments = [one for one in segments if not one.path.startswith((*torch, real_folder(str(stubs))))]
+    is_system = {str(source): False, **{one.path: one.is_system for one in segments if one.is_file}}
+    own, system = ([path for path, kind in is_system.items() if kind == wanted] for wanted in (False, True))
+    # Clang's own stddef.h and the like may pass on to GCC's.
+    names = (Path(path).name for path in is_system if str(Path(path).parent) in of_gcc)
+    header = next((name for name in names if not any(Path(one, name).exists() for one in clang.include_dirs)), "")
+    reason = f"{source.name} includes {header}, which only GCC has" if header else ""
+    if any(_TYPE_ID.search(one.text) for one in segments if "/c++/" not in one.path):
+        reason = f"{source.name} uses torch's type ids, which must be those of the compiler that built the SDK"
+    folders = {*(str(Path(path).parent) for path in own), *command.values(*INCLUDE_OPTIONS)}
+    return _Verdict(reason, own, system, sorted({*folders, *search_path.split(os.pathsep)} - {""}))

@@ -46,7 +46,7 @@ def test_a_network_trains_on_a_cortex_a53_and_its_bundle_runs_on_glibc_2_28(cros
     options = (*ZYNQMP, "--sdk", "2.9.1")
     result = cross_shell.torchsmith("run", TRAIN, *options, "--release", "-v")
     assert result.stdout == "correct 64 of 64\n"
-    assert "plain path" not in result.stderr
+    assert "without acceleration" not in result.stderr
     assert "-cpu cortex-a53" in cross_shell.torchsmith("run", TRAIN, *options, "--release", "--dry-run").stdout
 
     cross_shell.torchsmith("bundle", TRAIN, *options, "--glibc", "2.28", "-o", "dist")
@@ -65,7 +65,7 @@ def test_a_cross_build_takes_the_fast_path_and_its_bundle_runs(cross_shell, fold
     write_tree(folder, {"main.cpp": sum_of_ones(4)})
     messages = cross_shell.torchsmith("bundle", "main.cpp", *ZYNQMP, "-o", "dist", "-v").stderr
     assert "-fmodule-file=" in messages
-    assert "plain path" not in messages
+    assert "without acceleration" not in messages
     assert run_bare(shutil.which("qemu-aarch64"), "-L", old_system, "-cpu", "cortex-a53", folder / "dist/main") == "4"
     shutil.rmtree(folder / "dist")
 

@@ -69,7 +69,7 @@ def test_the_fast_path_of_both_compilers_with_debug_information_and_a_long_comma
 
     def run(source, *options, **how):
         result = windows.torchsmith("run", source, "--sdk", on_z(sdk), "-g", "-v", *options, **how)
-        assert "plain path" not in result.stderr
+        assert "without acceleration" not in result.stderr
         return result
 
     long_flags = {"CXXFLAGS": " ".join(f"/DUNUSED_{index}_{'é' * 80}" for index in range(300))}

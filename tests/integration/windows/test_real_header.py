@@ -52,6 +52,6 @@ def test_autograd_runs_from_a_module_of_clang_cl(cross, wine, folder):
     options = ("--target", "windows-x86_64", "--sdk", "2.13.0", "-Ipatch", "--release", "-v")
     messages = cross.torchsmith("build", "main.cpp", *options, "-o", "out/app", env=variables).stderr
     assert "-fmodule-file=" in messages
-    assert "plain path" not in messages
+    assert "without acceleration" not in messages
     assert not re.search(r"undefined symbol: .*\b(at|c10|torch)::.*\(", messages)
     assert wine("wine", folder / "out/app.exe").stdout == "y=54 grad=40"

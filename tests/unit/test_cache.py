@@ -1,7 +1,6 @@
-"""The cache's limit, what is learned from a function's name, and the reasons of `build --timings`."""
+"""The cache's limit, a compile to a draft, and the reasons of `build --timings`."""
 
 import os
-import re
 import time
 
 import pytest
@@ -9,7 +8,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from torchsmith.accelerate.command import parse_command_line
-from torchsmith.accelerate.uses import use_of
 from torchsmith.app.timings import reasons_in
 from torchsmith.system import cache
 from torchsmith.system.errors import UsageError
@@ -33,7 +31,7 @@ def entry():
 
 
 def test_the_entries_that_were_used_longest_ago_go_first(entry):
-    old, older, new = entry("headers/a", 2), entry("builds/project/b", 3), entry("learned/c", 1)
+    old, older, new = entry("headers/a", 2), entry("builds/project/b", 3), entry("shipped/c", 1)
     assert [one.path for one in cache.prune(2000, dry_run=True)[0]] == [older]
     cache.hold(older)
     cache.release()
@@ -79,35 +77,6 @@ def test_a_size_is_read_in_any_unit(number, unit):
 def test_what_is_no_size_is_refused_by_name(text):
     with pytest.raises(UsageError, match="--to is"):
         cache.parse_size(text, "--to")
-
-
-def names_in(text):
-    return set(re.findall(r"[A-Za-z_]\w*", text))
-
-
-@pytest.mark.parametrize(
-    ("function", "use"),
-    [
-        ("std::vector<int>::~vector()", "destroy<std::vector<int>>()"),
-        ("a::B<int>::B<long>(long&&, a::C<int, int>)", "::new a::B<int>(value<long&&>(), value<a::C<int, int>>())"),
-        ("a::B<int>::size[abi:cxx11]() const", "value<a::B<int> const&>().size()"),
-        ("a::R<int, long> a::Module::add<int>(int) &&", "value<a::Module &&>().add<int>(value<int>())"),
-        ("bool a::operator<<<int>(a::B<int>&)", "a::operator<<<int>(value<a::B<int>&>())"),
-        ("a::B<int>::operator()(void (*)(int, int))", "value<a::B<int>&>().operator()(value<void (*)(int, int)>())"),
-        ("a::f<int>()::'lambda'()::operator()() const", None),
-    ],
-)
-def test_a_function_becomes_an_expression_that_calls_it(function, use):
-    assert use_of(function, names_in(function)) == use
-
-
-def test_a_function_with_a_name_of_the_users_is_not_learned():
-    assert use_of("std::vector<Mine>::clear()", {"std", "vector", "clear"}) is None
-
-
-@given(st.lists(st.sampled_from([*"ab:<>(), &*~/\n\"'{};#\\", "operator"])).map("".join) | st.text(max_size=20))
-def test_no_name_can_break_out_of_its_line(text):
-    assert not re.search(r"[\n\"'{};#\\]|/[/*]", use_of(text, names_in(text)) or "")
 
 
 def test_a_compile_to_a_draft_keeps_its_dependency_file_and_target():
