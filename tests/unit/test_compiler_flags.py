@@ -15,7 +15,7 @@ def given(text, command="build"):
 
 @pytest.mark.parametrize("command", ["run", "build", "debug", "profile", "bundle -o out", "test"])
 def test_flags_keep_their_order_and_values(command):
-    flags = "-pthread -g3 -w -U A -UB -O -Wall -ggdb -pedantic --param max-inline-insns-auto=5 --coverage -O2 -m64"
+    flags = "-pthread -g3 -w -U A -UB -O -Wall -glldb -pedantic --param max-inline-insns-auto=5 --coverage -O2 -m64"
     name, _, more = command.partition(" ")
     chosen = options.build_options(given(f"{flags} folder {more}", name))
     assert (chosen.flags, chosen.debug_info) == (tuple(flags.split()), False)

@@ -61,6 +61,9 @@ def _wants_value(word: str, takes_value: Mapping[str, bool]) -> bool | None:
     """Whether the next word belongs to this one. None if this one is a compiler's flag, as -g3 is and -gv is not."""
     if word.startswith("--") or not word.startswith("-"):
         return takes_value.get(word, False)
+    # Clang's -glldb is not -g and a library.
+    if word.startswith(("-gl", "-go")):
+        return None
     for count, letter in enumerate(word[1:], 2):
         if letter == "f" or f"-{letter}" not in takes_value:
             return None
