@@ -71,4 +71,6 @@ def run_tool(command: Command, label: str, failure: BuildFailedError, reporter: 
                 reporter.relay(line)
     if tool.returncode:
         failure.command, failure.output = command.argv, bytes(output).replace(f"{_STATUS} ".encode(), b"")
+        if b"No space left on device" in output:
+            failure.next_step = "Free some space, or set TORCHSMITH_HOME to a folder on a larger disk."
         raise failure
