@@ -18,6 +18,7 @@ from torchsmith.system.home import cache_folder
 from torchsmith.system.process import find_program
 from torchsmith.system.target import host_target
 from torchsmith.toolchain.bundled import bundled_clang
+from torchsmith.toolchain.choice import USUAL_COMPILERS
 
 
 def setup_inputs(folder: Path, setup: Setup, options: BuildOptions, *, is_project: bool) -> list[Path] | None:
@@ -29,6 +30,9 @@ def setup_inputs(folder: Path, setup: Setup, options: BuildOptions, *, is_projec
         return None
     paths = [parent / name for parent in (folder, *folder.parents) for name in (SETTINGS_FILE, LOCK_FILE)]
     paths += [*_of_toolchain(setup), *_of_sdk(folder, setup, options)]
+    # A word such as that after -include becomes a path once there is such a file.
+    words = [*options.flags, *(word for name in ("CXXFLAGS", "LDFLAGS") for word in os.environ.get(name, "").split())]
+    paths += [absolute(word) for word in words if not word.startswith("-")]
     if is_project:
         paths += [path / inner for path in paths_named_by(folder, options.defines) for inner in ("", "lib", "include")]
         paths += [Path(inner) for inner, _ in own_folders(folder)] if has_cuda else []
@@ -37,11 +41,12 @@ def setup_inputs(folder: Path, setup: Setup, options: BuildOptions, *, is_projec
 
 def _of_toolchain(setup: Setup) -> Iterator[Path]:
     toolchain = setup.toolchain
-    compilers = filter(None, [toolchain.compiler, toolchain.stand_in])
-    programs = [sys.executable, *toolchain.launcher, *(one.argv[0] for one in compilers), *(bundled_clang() or ())[:1]]
+    compiler = toolchain.compiler.argv[0]
+    programs = [sys.executable, *toolchain.launcher, compiler, *(bundled_clang() or ())[:1]]
     yield from map(absolute, [*os.get_exec_path(), *programs])
     # A name on PATH may be a link that now leads elsewhere.
-    yield from (absolute(one) / Path(toolchain.compiler.argv[0]).name for one in os.get_exec_path())
+    names = {Path(compiler).name, *USUAL_COMPILERS}
+    yield from (absolute(folder) / name for folder in os.get_exec_path() for name in names)
 
 
 def _of_sdk(folder: Path, setup: Setup, options: BuildOptions) -> Iterator[Path]:

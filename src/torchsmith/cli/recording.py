@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from torchsmith.cli.console import Console
 from torchsmith.cli.replay import record_path, surroundings
 from torchsmith.system.cache import mark_of
-from torchsmith.system.changes import changed_since, state_of
+from torchsmith.system.changes import changed_since, is_since, state_of
 from torchsmith.system.files import write_if_changed
 from torchsmith.system.home import cache_folder
 from torchsmith.system.process import Command
@@ -48,6 +48,11 @@ class RecordingConsole(Console):
         states = {path: state_of(path) for path in (*read, *map(str, made))}
         own = f"{cache_folder('')}{os.sep}"
         if any(changed_since(path, self._start_ns) for path in read if not path.startswith(own)):
+            return
+        # The compiler was chosen from the sources and headers, a moment before their states were taken.
+        built_here = (own, f"{built.plan.folder}{os.sep}")
+        sources = ((path, state) for files, _ in repeat.inputs for path, state in files.items())
+        if any(is_since(state, self._start_ns) and not path.startswith(built_here) for path, state in sources):
             return
         mark = str(mark_of(built.plan.folder))
         printed = self._notes.encode(errors="backslashreplace"), self._results.encode(errors="surrogateescape")

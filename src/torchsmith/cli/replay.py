@@ -8,9 +8,10 @@ import marshal
 import os
 import sys
 
-from torchsmith.system.changes import Inputs, changes_in
+from torchsmith.system.changes import Inputs, any_changed
 
 _SET_BY_THE_SHELL = (b"_", b"OLDPWD")
+_SIGKILL = 9
 
 
 def _digest(*parts: object) -> str:
@@ -29,14 +30,16 @@ def surroundings() -> str:
 
 
 def _has_no_work(ninja: tuple[str, ...], inputs: list[Inputs]) -> bool:
-    """Ninja is asked too, since a project may have a step that always runs."""
-    if any(map(changes_in, inputs)):
-        return False
+    """Ninja is asked too, since a project may have a step that always runs. It works while the inputs are checked."""
     reader, writer = os.pipe()
     to_the_pipe = [(os.POSIX_SPAWN_DUP2, writer, stream) for stream in (1, 2)]
     process = os.posix_spawn(ninja[0], [ninja[0], "-n", *ninja[1:]], os.environ, file_actions=to_the_pipe)
     os.close(writer)
     with open(reader, "rb") as stream:
+        if any(map(any_changed, inputs)):
+            os.kill(process, _SIGKILL)
+            os.waitpid(process, 0)
+            return False
         said = stream.read()
     return os.waitpid(process, 0)[1] == 0 and said.endswith(b"\nninja: no work to do.\n")
 

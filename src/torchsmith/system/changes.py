@@ -14,9 +14,11 @@ Inputs = tuple[dict[str, State], dict[str, Search]]
 
 UNKNOWN: State = (-1,)
 """For a file that changed while it may have been read. It matches no later state."""
+BELOW = "/"
+"""Among a search's patterns, it says that they hold for the folders below too. Each of those has its own search."""
 
 SYSTEM_FOLDERS = ("/usr/bin/", "/usr/include/", "/usr/lib/", "/usr/lib64/", "/usr/libexec/", "/usr/share/")
-_PYTHON_PACKAGES = f"-packages{os.sep}"
+_SITE_PACKAGES = f"{os.sep}site-packages{os.sep}"
 
 
 def state_of(path: str, installed: tuple[str, ...] = ()) -> State:
@@ -29,7 +31,7 @@ def state_of(path: str, installed: tuple[str, ...] = ()) -> State:
         status = os.stat(path)
     except (OSError, ValueError):
         return None
-    if installed and (path.startswith(installed) or _PYTHON_PACKAGES in path):
+    if installed and (path.startswith(installed) or _SITE_PACKAGES in path):
         return status.st_size, status.st_mtime_ns
     return status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino
 
@@ -40,12 +42,16 @@ def has_changed(path: str, earlier: State) -> bool:
 
 
 def changed_since(path: str, time_ns: int) -> bool:
+    return is_since(state_of(path), time_ns)
+
+
+def is_since(state: State, time_ns: int) -> bool:
     # On Windows, ctime is when the file was made.
-    return bool((state := state_of(path)) and max(state[1 if os.name == "nt" else 2 : 3]) >= time_ns)
+    return max((state or ())[1 if os.name == "nt" else 2 : 3], default=0) >= time_ns
 
 
 def search(folder: str, names: frozenset[str], patterns: tuple[str, ...] = ()) -> Search:
-    """`names` and `patterns` are in lower case, since a file system may ignore case. `*/` matches each folder."""
+    """`names` and `patterns` are in lower case, since a file system may ignore case."""
     state, found = state_of(folder), {}
     try:
         entries = os.listdir(folder)
@@ -56,7 +62,6 @@ def search(folder: str, names: frozenset[str], patterns: tuple[str, ...] = ()) -
         from fnmatch import fnmatchcase
 
         matches += [entry for pattern in patterns for entry in entries if fnmatchcase(entry.lower(), pattern)]
-        matches += [entry for entry in entries if "*/" in patterns and os.path.isdir(os.path.join(folder, entry))]
     real = os.path.realpath(folder) if matches else folder
     for entry in matches:
         if os.path.exists(path := os.path.join(real, entry)):
@@ -75,7 +80,24 @@ def changed_matches(folders: dict[str, Search]) -> list[str]:
         if has_changed(folder, state):
             now = search(folder, names, patterns)[-1]
             paths |= {os.path.join(folder, entry) for entry, _ in now.items() ^ found.items()}
+            paths.update(_matches_in_new_folders(folder, folders) if BELOW in patterns else ())
     return sorted(paths)
+
+
+def _matches_in_new_folders(parent: str, known: dict[str, Search]) -> list[str]:
+    """A new folder with no match is no change, since a program may make one on each run."""
+    matches = []
+    for folder, inner, _ in os.walk(parent):
+        if folder == parent:
+            inner[:] = [name for name in inner if not known.get(os.path.join(parent, name), (None,))[0]]
+        # The walk follows no link.
+        for path in (os.path.join(folder, name) for name in inner):
+            matches += [os.path.join(path, entry) for entry in search(path, frozenset(), known[parent][2])[-1]]
+    return matches
+
+
+def any_changed(inputs: Inputs) -> bool:
+    return any(map(has_changed, inputs[0], inputs[0].values())) or bool(changed_matches(inputs[1]))
 
 
 def changes_in(inputs: Inputs) -> list[str]:

@@ -1,10 +1,11 @@
 """All that a run of CMake depended on. Its own list has only the scripts, so its trace and its log give the rest."""
 
+import json
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from itertools import pairwise
+from itertools import pairwise, product
 from pathlib import Path
 
 import msgspec
@@ -28,6 +29,7 @@ FIND_LOG = Path("CMakeFiles/CMakeConfigureLog.yaml")
 _READ_BY_CMAKE = re.compile(r"(CMAKE|PKG_CONFIG|CUDA(?!_VISIBLE|_LAUNCH))\w*|PATH")
 _READS = re.compile(r"READ|STRINGS|SIZE|TIMESTAMP|MD5|SHA\w+|COPY_FILE")
 _CMAKES_OWN = re.compile(rb'"file":"[^"]*/share/cmake[-.\d]*/Modules/')
+_PACKAGE_FOLDERS = ("", "cmake", "lib", "lib/cmake", "lib64/cmake", "share", "share/cmake")
 _GLOB_OPTIONS = ("CONFIGURE_DEPENDS", "FOLLOW_SYMLINKS")
 
 
@@ -45,27 +47,33 @@ def environment_digests(names: Sequence[str]) -> dict[str, str]:
 
 
 class ConfigureInputs:
-    def __init__(self, source: Path, build_folder: Path, trace: Path) -> None:
+    def __init__(self, source: Path, build_folder: Path, trace: Path, include_dirs: Iterable[str]) -> None:
+        """`include_dirs` are those that the compiler searches by itself."""
         self.variables: set[str] = set()
         self.written: set[Path] = set()
         self._source, self._build_folder = source, build_folder
         self._files = {absolute(source / name) for name in configure_inputs(build_folder)}
+        self._given_to_tools: set[Path] = set()
         self._patterns: dict[Path, set[str]] = {}
+        self._tested_headers: set[str] = set()
+        self._include_dirs = set(map(Path, include_dirs))
         for script in self._files:
             # The trace has only their values.
             with suppress(OSError):
                 self.variables.update(map(os.fsdecode, re.findall(rb"ENV\{(\w+)\}", script.read_bytes())))
         for call, folder in self._calls(trace):
             self._note(call.cmd.lower(), [word for words in call.args for word in words.split(";") if word], folder)
+        for folder, name in product(self._include_dirs, self._tested_headers):
+            self._look_for(folder / name)
         with suppress(OSError):
             self._note_finds((build_folder / FIND_LOG).read_text(encoding="utf-8", errors="replace"))
 
     def states(self, start_ns: int) -> Inputs:
-        """What changed after `start_ns` may have been read before, unless CMake wrote it."""
+        """What changed after `start_ns` may have been read before, unless CMake or a tool of its wrote it."""
         installed = installed_folders()
 
         def is_unsure(path: Path) -> bool:
-            is_cmakes = path in self.written or path.is_relative_to(self._build_folder)
+            is_cmakes = path in self.written or path in self._given_to_tools or path.is_relative_to(self._build_folder)
             return not is_cmakes and path.is_file() and changes.changed_since(str(path), start_ns)
 
         files = {path for path in self._files if not path.is_relative_to(self._build_folder)}
@@ -75,14 +83,21 @@ class ConfigureInputs:
         }
         searches = {}
         for folder, patterns in self._patterns.items():
-            if not folder.is_relative_to(self._build_folder):
-                wild = {pattern for pattern in patterns if re.search(r"[*?[]", pattern)}
+            if folder == self._build_folder:
+                # So that a glob from above does not take it for a new folder.
+                searches[str(folder)] = changes.search(str(folder), frozenset())
+            elif not folder.is_relative_to(self._build_folder):
+                wild = {pattern for pattern in patterns if re.search(r"[*?[/]", pattern)}
                 names = frozenset(patterns - wild)
                 state, _, _, found = changes.search(str(folder), names, tuple(wild))
                 is_busy = changes.changed_since(str(folder), start_ns)
                 sure = {entry: path for entry, path in found.items() if not (is_busy and is_unsure(folder / entry))}
                 searches[str(folder)] = state if sure == found else changes.UNKNOWN, names, tuple(wild), sure
         return states, searches
+
+    def asked_for(self, path: Path) -> bool:
+        """Whether the project tested if this file exists."""
+        return path.name.lower() in self._patterns.get(path.parent, ())
 
     def _calls(self, trace: Path) -> Iterator[tuple[_Call, Path]]:
         """The project's, each with the source folder that was current."""
@@ -122,10 +137,16 @@ class ConfigureInputs:
             for previous, word in pairwise(words):
                 if previous in ("EXISTS", "IS_DIRECTORY"):
                     self._look_for(folder / word)
+        elif command.startswith("check_include_file"):
+            self._tested_headers.update(words)
+        elif command == "set" and mode == "CMAKE_REQUIRED_INCLUDES":
+            self._include_dirs.update(folder / word for word in rest)
         elif command == "include" and "OPTIONAL" in rest:
             self._look_for(folder / mode)
         elif command == "execute_process":
-            self._files.update(absolute(folder / word) for word in words if os.path.isfile(folder / word))
+            named = {absolute(folder / word) for word in words if os.path.isfile(folder / word)}
+            self._files |= named
+            self._given_to_tools |= named
         elif command == "find_package":
             self.variables |= {f"{name}_{ending}" for name in (mode, mode.upper()) for ending in ("ROOT", "DIR")}
         if command.startswith("find_"):
@@ -142,13 +163,17 @@ class ConfigureInputs:
             # A folder's own name may have brackets.
             is_plain = not re.search(r"[*?[]", part) or any(os.path.isdir(folder / part) for folder in folders)
             folders = [path for one in folders for path in ([one / part] if is_plain else self._list(one, part))]
-        files, seen = [], set()
+        files: list[Path] = []
+        seen = set()
         while folders:
             folder = folders.pop()
+            self._patterns.setdefault(folder, set())
             if folder != self._build_folder and (real := os.path.realpath(folder)) not in seen:
                 seen.add(real)
                 files += filter(Path.is_file, self._list(folder, pattern.name))
-                folders += self._list(folder, "*/") if is_recursive else []
+                if is_recursive:
+                    self._patterns[folder].add(changes.BELOW)
+                    folders += (folder / name for name in next(os.walk(folder), ("", [], []))[1])
         return files
 
     def _list(self, folder: Path, pattern: str) -> list[Path]:
@@ -166,17 +191,29 @@ class ConfigureInputs:
                 if 'mode: "library"' in event:
                     forms = ("lib{}.so", "lib{}.a", "lib{}.dylib", "{}.lib")
                     names += [form.format(name) for name in names for form in forms]
-                paths = [Path(folder, name) for folder in _listed("searched_directories", event) for name in names]
-                for path in [*paths, *map(Path, re.findall(r'^    found: "(.+)"', event, re.MULTILINE))]:
+                paths = [Path(folder, name) for folder in _listed("candidate_directories", event) for name in names]
+                for path in [*paths, *map(Path, _texts(r'^    found: (".+")', event))]:
                     self._look_for(path)
             elif package := re.search(r'kind: "find_package-v1".*?^    name: "(.+?)"', event, re.MULTILINE | re.DOTALL):
-                for folder in {Path(path).parent for path in re.findall(r'^ +path: "(.+)"', event, re.MULTILINE)}:
-                    # A package's own folder is named in the log only once it exists.
-                    beside = [folder.parent, folder.parent / "cmake"] if folder.name == "cps" else []
-                    for searched in (folder, *beside):
-                        self._look_for(searched / f"{package[1]}*")
+                folders = {Path(path).parent for path in _texts(r'^ +path: (".+")', event)}
+                # The log names a package's own folder, and what lies below a prefix, only once that exists.
+                folders |= {
+                    folder.parent / name for folder in folders if folder.name == "cps" for name in ("", "cmake")
+                }
+                prefixes = filter(Path.is_absolute, map(Path, _texts(r'^ +- (".+")', event)))
+                for folder in folders.union(prefix / inner for prefix in prefixes for inner in _PACKAGE_FOLDERS):
+                    self._look_for(folder / f"{package[1]}*")
 
 
 def _listed(key: str, event: str) -> list[str]:
     items = re.search(rf'^    {key}:\n((?:      - ".*"\n)*)', event, re.MULTILINE)
-    return re.findall(r'"(.*)"', items[1]) if items else []
+    return _texts('".*"', items[1]) if items else []
+
+
+def _texts(pattern: str, event: str) -> list[str]:
+    """The log quotes them as JSON does."""
+    texts = []
+    for quoted in re.findall(pattern, event, re.MULTILINE):
+        with suppress(ValueError):
+            texts.append(json.loads(quoted))
+    return texts

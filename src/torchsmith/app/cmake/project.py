@@ -23,7 +23,7 @@ from torchsmith.app.folders import OWN_FILES, build_folder, check_is_ours
 from torchsmith.app.runner import BuildPlan, ninja_command, run_tool, write_files
 from torchsmith.app.setup import BuildOptions, Setup, with_cuda
 from torchsmith.app.tracking import records
-from torchsmith.app.tracking.command_inputs import absolute_search_paths
+from torchsmith.app.tracking.command_inputs import absolute_search_paths, inputs_of_command, inputs_of_environment
 from torchsmith.app.tracking.fingerprints import Tracker
 from torchsmith.app.tracking.link_inputs import LIST_OPTION, LISTS_FOLDER, can_list_inputs
 from torchsmith.export.cmake_package import cmake_package
@@ -75,6 +75,8 @@ class ProjectPlan(msgspec.Struct, frozen=True):
     build: BuildPlan
     configuration: str
     """A digest of everything that CMake is told."""
+    include_dirs: tuple[str, ...]
+    """Where a test for a header looks."""
 
 
 def cmake_inputs(own: Path, setup: Setup, cuda: CudaToolchain | None, options: BuildOptions) -> CMakeInputs:
@@ -111,14 +113,17 @@ def plan_project(
     files |= {folder / query: "" for query in (QUERY, INPUTS_QUERY)}
     if can_list_inputs(setup.toolchain.compiler, [*options.flags, *os.environ.get("LDFLAGS", "").split()]):
         files[own / "hooks.cmake"] += _LIST_LINK_INPUTS
-    argv = (str(build_tool("cmake")), "-GNinja", "-Wno-deprecated", f"-S{source}", f"-B{folder}")
-    argv += (*TRACE_OPTIONS, f"--trace-redirect={own / _TRACE}", f"-C{own / 'cache.cmake'}")
+    argv = [str(build_tool("cmake")), "-GNinja", "-Wno-deprecated", f"-S{source}", f"-B{folder}"]
+    argv += [*TRACE_OPTIONS, f"--trace-redirect={own / _TRACE}", f"-C{own / 'cache.cmake'}"]
     environment = {**absolute_search_paths(), **setup.environment}
     commands = (
         Command((*argv, *(f"-D{define}" for define in told.defines)), environment),
         ninja_command(folder, options.jobs, environment, with_reasons=options.with_reasons),
     )
-    return ProjectPlan(source, BuildPlan(folder, files, commands), digest(str(source), choices, files))
+    flags = f"{os.environ.get('CXXFLAGS', '')} {told.variables.get('CMAKE_CXX_FLAGS_INIT', '')}"
+    searched = inputs_of_command(flags, folder).folders + inputs_of_environment(environment, folder).folders
+    include_dirs = (*searched, *setup.toolchain.compiler.include_dirs)
+    return ProjectPlan(source, BuildPlan(folder, files, commands), digest(str(source), choices, files), include_dirs)
 
 
 def ninja_for(plan: ProjectPlan, targets: Sequence[str]) -> Command:
@@ -165,10 +170,13 @@ def configure(plan: ProjectPlan, reporter: Reporter) -> Inputs:
     records.save(record, tuple(last._replace(configuration="")))
     try:
         run_tool(plan.build.commands[0], "Configuring", failure, reporter)
-        read = ConfigureInputs(plan.source, folder, trace)
+        read = ConfigureInputs(plan.source, folder, trace, plan.include_dirs)
     finally:
         trace.unlink(missing_ok=True)
     generated = tuple(str(path) for path in read.written if path.is_relative_to(folder) and path.is_file())
+    if any(read.asked_for(Path(path)) for path in last.generated):
+        # Such a project writes some files only once.
+        generated = tuple({*generated, *last.generated})
     # A header that the project no longer generates must not be found.
     for path in map(Path, set(last.generated).difference(generated)):
         if path.is_relative_to(folder) and path.is_file() and not changed_since(str(path), start_ns):

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from torchsmith.app.tracking.ninja_files import full_path
+from torchsmith.app.tracking.search_paths import HEADER_ENDINGS
 from torchsmith.system.errors import TorchsmithError
 from torchsmith.system.files import read_text
 from torchsmith.system.process import split_words
@@ -33,7 +34,7 @@ class CommandInputs(NamedTuple):
     libraries: tuple[str, ...]
     """The names of the files that could answer each -l."""
     macro_values: tuple[str, ...]
-    """Any of them may be a header's name."""
+    """Those that look like a header's name."""
 
 
 def absolute_search_paths() -> dict[str, str]:
@@ -76,7 +77,8 @@ def inputs_of_command(text: str, folder: Path) -> CommandInputs:
             libraries += [name[1:]] if name.startswith(":") else [f"lib{name}.{ending}" for ending in endings]
         elif os.path.isfile(path := full_path(folder, re.sub(r"^[^=]*=|^(?i:[-/]def:)", "", word, count=1))):
             files.append(path)
-    return CommandInputs(tuple(files), tuple(folders), tuple(libraries), tuple(filter(None, values)))
+    headers = tuple(value for value in values if value.endswith(HEADER_ENDINGS))
+    return CommandInputs(tuple(files), tuple(folders), tuple(libraries), headers)
 
 
 def _words(text: str) -> list[str]:

@@ -92,6 +92,7 @@ class Tracker:
     @contextmanager
     def tracking(self, reporter: Reporter) -> Iterator[None]:
         start_ns, record = time.time_ns(), self._record
+        has_new_edges = self._remove_dead_outputs()
         changed, matches = changes.changed_files(record.files), changes.changed_matches(record.searches)
         reasons, log = self._out_of_date(changed, matches), ninja_files.read_log(self._folder)
         paths = {name: full_path(self._folder, name) for name in log}
@@ -105,17 +106,29 @@ class Tracker:
         installed = installed_folders()
         for path in changed:
             record.files[path] = changes.state_of(path, installed)
-            record.spelt.pop(path, None)
         (self._folder / link_inputs.LISTS_FOLDER).mkdir(exist_ok=True)
         try:
             yield
         except BaseException:
             # A full disk must not take the place of the real failure.
             with suppress(OSError):
-                self._update(log, dirty, start_ns, must_search=True)
+                self._update(log, dirty, set(changed), start_ns, must_search=True)
             raise
-        if changed or matches or reasons or ninja_files.read_log(self._folder) != log:
-            self._update(log, dirty, start_ns, must_search=bool(matches))
+        if has_new_edges or changed or matches or reasons or ninja_files.read_log(self._folder) != log:
+            self._update(log, dirty, set(changed), start_ns, must_search=bool(matches))
+
+    def _remove_dead_outputs(self) -> bool:
+        """A header that no rule makes any more must not be found. Returns whether the rules have changed."""
+        record, manifest = self._record, str(self._folder / "build.ninja")
+        if manifest in record.files and not changes.has_changed(manifest, record.files[manifest]):
+            return False
+        built = {full_path(self._folder, name) for name in ninja_files.read_log(self._folder)}
+        for path in built.intersection(record.outputs).difference(ninja_files.read_edges(self._folder)):
+            is_as_built = os.path.isfile(path) and not changes.has_changed(path, record.files.get(path))
+            if is_as_built and path.startswith(os.path.join(self._folder, "")):
+                with suppress(OSError):
+                    os.unlink(path)
+        return True
 
     def _among_edges(self, names: set[str]) -> set[str]:
         """The log also has build.ninja itself, and outputs that the project no longer makes."""
@@ -152,7 +165,9 @@ class Tracker:
         outputs = self._record.outputs.values()
         return set().union(*(one.headers for one in outputs), *{one.system_headers for one in outputs})
 
-    def _update(self, log_before: dict[str, bytes], dirty: set[str], start_ns: int, *, must_search: bool) -> None:
+    def _update(
+        self, log_before: dict[str, bytes], dirty: set[str], changed: set[str], start_ns: int, *, must_search: bool
+    ) -> None:
         folder, before = self._folder, self._record
         log = ninja_files.read_log(folder)
         built = {name for name, line in log.items() if name in dirty or log_before.get(name) != line}
@@ -165,7 +180,10 @@ class Tracker:
             return path not in built_paths and not path.startswith(own) and changes.changed_since(path, start_ns)
 
         headers = self._headers()
-        for path in headers.union(record.outputs, *(one.files for one in record.outputs.values())):
+        manifest = [str(folder / "build.ninja")]
+        own_files = (path for one in record.outputs.values() for path in (*one.headers, *one.files))
+        # The user's own come first, so that a search for any change ends early.
+        for path in dict.fromkeys([*own_files, *manifest, *record.outputs, *headers]):
             if path in before.files and path not in built_paths:
                 record.files[path] = before.files[path]
             # A program may write into a folder that a custom command made.
@@ -173,7 +191,7 @@ class Tracker:
                 state = changes.state_of(path, installed)
                 record.files[path] = changes.UNKNOWN if not path.startswith(self._torch) and is_unsure(path) else state
         for path in (path for path in headers if not path.startswith(self._torch)):
-            known = before.spelt.get(path) if path not in built_paths else None
+            known = None if path in built_paths or path in changed else before.spelt.get(path)
             is_system = path.startswith(self._system)
             record.spelt[path] = search_paths.names_spelt_in(path, is_system=is_system) if known is None else known
         record.searches = before.searches
@@ -201,7 +219,7 @@ class Tracker:
         listed = link_inputs.listed_inputs(folder)
         shared = {one.system_headers: one.system_headers for one in earlier.values()}
         named_by = cache(lambda text: inputs_of_command(text, folder))
-        place_of = cache(lambda name: full_path(folder, name))
+        known = self._record.files
 
         def fingerprint(output: str, edge: Edge) -> _Fingerprint:
             commands = [named_by(edge.variables[name]) for name in _COMMAND_VARIABLES if name in edge.variables]
@@ -212,7 +230,10 @@ class Tracker:
             folders = (*named.folders, *map(os.path.dirname, linked), *(_SEARCHED_BY_THE_LINKER if linked else ()))
             _, headers, system_headers, _, _ = earlier.get(output, _Fingerprint())
             if output in read:
-                paths = [*edge.inputs[:1], *map(place_of, read[output])]
+                paths = [
+                    *edge.inputs[:1],
+                    *(name if name in known else full_path(folder, name) for name in read[output]),
+                ]
                 headers = tuple(dict.fromkeys(path for path in paths if not path.startswith(self._system)))
                 system_headers = frozenset(paths).difference(headers)
                 system_headers = shared.setdefault(system_headers, system_headers)

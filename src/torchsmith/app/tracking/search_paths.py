@@ -11,7 +11,9 @@ from contextlib import suppress
 
 from torchsmith.system.changes import Search, search
 
-_DIRECTIVE = re.compile(rb"#[ \t]*(?:include|import|embed|if|elif|define)(?:.*\\\r?\n)*.*")
+HEADER_ENDINGS = (".h", ".hpp", ".hh", ".hxx", ".cuh", ".inl", ".inc", ".ipp", ".tpp")
+
+_DIRECTIVE = re.compile(rb"#[ \t]*(include|import|embed|if|elif|define)((?:.*\\\r?\n)*.*)")
 _HEADER_NAME = re.compile(rb'<([^<>"\n]{1,200})>|"([^<>"\n]{1,200})"')
 _TEST = re.compile(rb'__has_(?:include|embed)\w*\s*\(\s*[<"]([^<>"\n]+)')
 
@@ -22,11 +24,12 @@ def names_spelt_in(path: str, *, is_system: bool) -> tuple[str, ...]:
     """Those that the compiler's own list may lack: a name that was only tested for, or that has `..` in it."""
     with suppress(OSError), open(path, "rb") as stream:
         data = stream.read()
-        if is_system:
-            names = _TEST.findall(data)
-        else:
-            names = [one or other for line in _DIRECTIVE.findall(data) for one, other in _HEADER_NAME.findall(line)]
-        return tuple(map(os.fsdecode, dict.fromkeys(names)))
+        names = list(map(os.fsdecode, _TEST.findall(data)))
+        for directive, text in [] if is_system else _DIRECTIVE.findall(data):
+            spelt = (os.fsdecode(one or other) for one, other in _HEADER_NAME.findall(text))
+            # A macro may as well name a file that the program writes.
+            names += (name for name in spelt if directive != b"define" or name.endswith(HEADER_ENDINGS))
+        return tuple(dict.fromkeys(names))
     return ()
 
 
