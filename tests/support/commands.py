@@ -81,3 +81,11 @@ class Shell:
 
 def snapshot(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def read_until(stream, words):
+    lines = []
+    while words not in (line := stream.readline()):
+        assert line, "".join(lines)
+        lines.append(line)
+    return "".join([*lines, line])
