@@ -1,13 +1,11 @@
-"""A build with no change, `run --watch`, `build --timings` and `cache`."""
+"""A build with no change, `build --timings` and `cache`."""
 
 import json
 import os
-import signal
-import sys
-from functools import partial
 from pathlib import Path
 
 import pytest
+from support.commands import read_until
 from support.miniature import write_tree
 
 MAIN = (
@@ -91,63 +89,10 @@ def test_timings_name_each_step_and_its_reason(shell, folder):
         "Compiling main.cpp": f"{folder / 'n.h'} changed",
         "Linking main": "one of its inputs was rebuilt or removed",
     }
-    assert timings["seconds"] == pytest.approx(sum(timings["phases"].values()))
+    assert list(timings["phases"]) == ["Starting and planning", "Building main"]
     said = shell.torchsmith(*command).stderr
     assert "Nothing had changed" in said
     assert "ninja" not in said
-
-
-def read_until(stream, words):
-    lines = []
-    while words not in (line := stream.readline()):
-        assert line, "".join(lines)
-        lines.append(line)
-    return "".join([*lines, line])
-
-
-@pytest.mark.parametrize("paths", [["main.cpp"], []], ids=["sources", "project"])
-def test_watch_runs_again_on_each_save_and_outlives_errors(shell, folder, paths):
-    waiting = MAIN.replace("); }", "); fflush(stdout); if (N == 3) getchar(); }")
-    write_tree(folder, {"main.cpp": waiting, "CMakeLists.txt": PROJECT})
-    as_at_a_prompt = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
-    with shell.start("torchsmith", "run", *paths, "--watch", "--", "arg", preexec_fn=as_at_a_prompt) as watch:
-        try:
-            assert "n.h" in read_until(watch.stderr, "waiting for a save")
-            write_tree(folder, {"n.h": "#define N 1"})
-            assert watch.stdout.readline() == "1 arg\n"
-            read_until(watch.stderr, "ended with status 0")
-            write_tree(folder, {"n.h": "#error mistake"})
-            assert "mistake" in read_until(watch.stderr, "waiting for a save")
-            # The first of these never ends by itself.
-            for number in (3, 44):
-                write_tree(folder, {"n.h": f"#define N {number}"})
-                assert watch.stdout.readline() == f"{number} arg\n"
-        finally:
-            watch.send_signal(signal.SIGINT)
-        assert "Traceback" not in watch.stderr.read()
-    assert watch.returncode == 130
-
-
-SIGNAL_IN_A_FINALIZER = """
-import signal, subprocess, sys
-from torchsmith.cli.start import main
-
-signal.signal(signal.SIGINT, signal.default_int_handler)
-unsent = [int(sys.argv.pop())]
-subprocess.Popen.__del__ = lambda child: unsent and "deps" in child.args and signal.raise_signal(unsent.pop())
-main()
-"""
-
-
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM], ids=lambda number: number.name)
-def test_a_signal_that_lands_in_a_finalizer_still_ends_the_command(shell, folder, number):
-    write_tree(folder, {"main.cpp": "int main() {}"})
-    command = (sys.executable, "-c", SIGNAL_IN_A_FINALIZER, "run", "main.cpp", "--watch", int(number))
-    assert "Exception ignored" not in shell(*command, status=128 + number, timeout=120).stderr
-
-
-def test_watch_refuses_a_wrong_command_at_once(shell):
-    assert "does not exist" in shell.torchsmith("run", "absent.cpp", "--watch", status=1).stderr
 
 
 def test_prune_spares_a_running_programs_build_and_the_next_build_recovers(cold, folder, cpu_sdk):

@@ -1,96 +1,93 @@
-"""Which files a build depends on, and when one of them is saved."""
+"""What `--watch` watches, and when any of it has changed."""
 
 import os
 import re
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-import msgspec
-
-from torchsmith.accelerate.command import CXX_SUFFIXES
+from torchsmith.app.cmake.project import recorded_configure_inputs
 from torchsmith.app.cmake.source_tree import own_folders
 from torchsmith.app.jobs import project_named_by
+from torchsmith.app.loose.output import COMPILED
+from torchsmith.app.tracking.fingerprints import recorded_inputs
+from torchsmith.app.tracking.search_paths import HEADER_ENDINGS, names_spelt_in, search_all
+from torchsmith.project.lock import LOCK_FILE
 from torchsmith.project.settings import SETTINGS_FILE
-from torchsmith.system.files import absolute
-from torchsmith.system.home import home
-from torchsmith.system.process import capture
-from torchsmith.toolchain.bundled import build_tool
+from torchsmith.system.changes import UNKNOWN, Inputs, Search, State, changed_since, changes_in, search, state_of
+from torchsmith.system.files import absolute, installed_folders, sha256_of
 
 POLL_SECONDS = 0.05
-_SOURCE_ENDINGS = (
-    *CXX_SUFFIXES,
-    ".c",
-    ".cu",
-    ".h",
-    ".hpp",
-    ".hh",
-    ".hxx",
-    ".cuh",
-    ".inl",
-    ".cmake",
-    ".in",
-    "CMakeLists.txt",
-)
-_DEPENDENCY = re.compile(rb"^    (.+?)\r?$", re.MULTILINE)
+# Editors keep their own files beside the user's, under names with a dot in front.
+_SOURCES = (*(f"[!.]*{ending.lower()}" for ending in (*COMPILED, *HEADER_ENDINGS, ".cmake", ".in")), "cmakelists.txt")
 _PLACE_OF_AN_ERROR = re.compile(rb"^(?:\x1b\[\d*m)*(?:In file included from )?(.+?)(?::\d+[:,]|\(\d+)", re.MULTILINE)
 
-Snapshot = dict[str, tuple[int, int, int]]
 
-
-class Watched(msgspec.Struct, frozen=True):
-    files: frozenset[str]
-    folders: frozenset[str]
-    """Any source file in one of these counts, also a new one."""
-
-    def snapshot(self) -> Snapshot:
-        names, states = set(self.files), {}
-        for folder in self.folders:
-            with suppress(OSError):
-                names.update(str(path) for path in Path(folder).iterdir() if _is_source(path.name))
-        for name in names:
-            with suppress(OSError):
-                status = Path(name).stat()
-                states[name] = status.st_size, status.st_mtime_ns, status.st_ctime_ns
-        return states
-
-
-def _is_source(name: str) -> bool:
-    """Editors keep their own files beside the user's, under names with a dot in front."""
-    return name.endswith(_SOURCE_ENDINGS) and not name.startswith(".")
-
-
-def watched_for(
-    paths: Sequence[Path], build_folder: Path | None, ignored: Sequence[str | Path], failure: bytes | None
-) -> Watched:
-    """`ignored` has the folders of the SDK and the compiler. `failure` is the output of a build that failed."""
+def watched_for(paths: Sequence[Path], build_folder: Path | None, failure: bytes | None, start_ns: int) -> list[Inputs]:
+    """The user's own part of what the build that began at `start_ns` read. `failure` is its output, if it failed."""
     project = project_named_by(paths)
-    files = {str(absolute(path)) for path in ([] if project else paths)}
-    if build_folder:
-        # Ninja knows no header of a file that has never compiled.
-        names = _DEPENDENCY.findall(capture([build_tool("ninja"), "-C", build_folder, "-t", "deps"]).stdout)
-        names += _PLACE_OF_AN_ERROR.findall(failure or b"")
-        others = tuple(f"{folder}{os.sep}" for folder in (*ignored, home(), build_folder))
-        found = (str(absolute(build_folder / os.fsdecode(name))) for name in set(names))
-        files |= {name for name in found if not name.startswith(others)}
-    folders = {folder for folder, names in (own_folders(project) if project else ()) if any(map(_is_source, names))}
-    folders |= {str(Path(name).parent) for name in files if failure is not None}
     start = project or absolute(paths[0]).parent
-    return Watched(
-        frozenset({*files, *(str(one / SETTINGS_FILE) for one in (start, *start.parents))}), frozenset(folders)
-    )
+    named = {str(one / name) for one in (start, *start.parents) for name in (SETTINGS_FILE, LOCK_FILE)}
+    named |= {str(absolute(path)) for path in ([] if project else paths)}
+    others = (*installed_folders(), *([f"{build_folder}{os.sep}"] if build_folder else []))
+
+    def is_own(path: str) -> bool:
+        return not f"{path}{os.sep}".startswith(others)
+
+    recorded = [recorded_inputs(build_folder), recorded_configure_inputs(build_folder)] if build_folder else []
+    watched = [
+        ({path: files[path] for path in filter(is_own, files)}, {path: found[path] for path in filter(is_own, found)})
+        for files, found in recorded
+    ]
+    if failure is None:
+        return [*watched, (_states(named, start_ns), {})]
+    # A failed step does not say what it read, so all that could mend it counts.
+    places = (absolute((build_folder or start) / os.fsdecode(name)) for name in _PLACE_OF_AN_ERROR.findall(failure))
+    sources = named.union(filter(is_own, filter(os.path.isfile, map(str, places))))
+    known = sources.union(*(files for files, _ in watched))
+    folders = {*map(os.path.dirname, filter(os.path.isfile, known)), *(one for _, found in watched for one in found)}
+    folders.update(folder for folder, _ in (own_folders(project) if project else ()))
+    included = [name for path in sources for name in names_spelt_in(path, is_system=False)]
+    searches = [
+        *(_searched_again(found) for _, found in watched),
+        {folder: search(folder, frozenset(), _SOURCES) for folder in folders},
+        search_all(included, folders, others),
+    ]
+    known.update(path for one in searches for *_, found in one.values() for path in found.values())
+    files = (path for path in known if is_own(path) and not os.path.isdir(path))
+    return [(_states(files, start_ns), {}), *(({}, one) for one in searches)]
 
 
-def looks_for_a_save(watched: Watched, since_ns: int) -> Iterator[str | None]:
-    """For each look, the file that was saved, or None. A save during the build, which began at `since_ns`, counts."""
-    before = watched.snapshot()
-    yield next((name for name, state in before.items() if since_ns <= state[-1] <= time.time_ns()), None)
+def _states(paths: Iterable[str], start_ns: int) -> dict[str, State]:
+    return {path: UNKNOWN if changed_since(path, start_ns) else state_of(path) for path in paths}
+
+
+def _searched_again(searches: dict[str, Search]) -> dict[str, Search]:
+    return {folder: search(folder, names, patterns) for folder, (_, names, patterns, _) in searches.items()}
+
+
+def contents_of(paths: Iterable[str]) -> dict[str, str]:
+    """A digest of each."""
+    digests = {}
+    for path in filter(os.path.isfile, paths):
+        with suppress(OSError):
+            digests[path] = sha256_of(Path(path))
+    return digests
+
+
+def looks_for_a_change(watched: list[Inputs], built_from: dict[str, str]) -> Iterator[Collection[str]]:
+    """For each look, the paths that changed. `built_from` has those that changed during the build before the last."""
+    # A build that writes one of its own inputs again must not start the next, and so on for ever.
+    for files, _ in watched:
+        states = {path: state_of(path) for path in built_from if path in files}
+        files |= {path: states[path] for path, _ in contents_of(states).items() & built_from.items()}
+    earlier: dict[str, State] = {}
     while True:
         start = time.monotonic()
-        now = watched.snapshot()
-        # In a large tree, looking must not take a core.
-        time.sleep(max(POLL_SECONDS, 10 * (time.monotonic() - start)) if now == before else POLL_SECONDS)
+        changed = {path: state_of(path) for inputs in watched for path in changes_in(inputs)}
         # An editor may save in several steps.
-        is_settled = now != before and now == watched.snapshot()
-        yield min(name for name, _ in now.items() ^ before.items()) if is_settled else None
+        yield changed if changed == earlier else ()
+        earlier = changed
+        # In a large tree, looking must not take a core.
+        time.sleep(POLL_SECONDS if changed else max(POLL_SECONDS, 10 * (time.monotonic() - start)))

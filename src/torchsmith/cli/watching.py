@@ -1,39 +1,42 @@
 """`run --watch`."""
 
-import os
+import signal
 import subprocess
+import sys
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import nullcontext
 from pathlib import Path
 from typing import NoReturn
 
 from torchsmith.app import jobs
 from torchsmith.app.running import program_commands, runner_for
 from torchsmith.app.setup import BuildOptions
-from torchsmith.app.watching import looks_for_a_save, watched_for
+from torchsmith.app.watching import contents_of, looks_for_a_change, watched_for
 from torchsmith.cli.aftermath import explaining, ready_to_start
 from torchsmith.cli.cache import follow_up
 from torchsmith.cli.console import Console
+from torchsmith.system.changes import changed_since
 from torchsmith.system.errors import BuildFailedError, TorchsmithError
 from torchsmith.system.process import Command
-
-_SECONDS_TO_END = 2
+from torchsmith.system.process_tree import has_ended, running_with_descendants
 
 
 def run_on_each_save(
     paths: Sequence[Path], options: BuildOptions, console: Console, program: str | None, arguments: Sequence[str]
 ) -> NoReturn:
     folder: Path | None = None
-    ignored: Sequence[str | Path] = ()
+    built_from: dict[str, str] = {}
+    if sys.platform != "win32" and signal.getsignal(signal.SIGHUP) == signal.SIG_DFL:
+        # The program's children must also end when the terminal closes.
+        signal.signal(signal.SIGHUP, lambda number, _: sys.exit(128 + number))
     while True:
         since, command, failure = time.time_ns(), None, None
         try:
             with explaining(console):
                 built = jobs.build(paths, options, console, program=program, to_run=True)
             command = _command_for(built, options, arguments)
-            folder, recipe, compiler = built.plan.folder, built.setup.recipe, built.setup.toolchain.compiler
-            ignored = [*recipe.include_dirs, *(path.resolve() for path in recipe.include_dirs), *compiler.include_dirs]
+            folder = built.plan.folder
             follow_up(console)
         except BuildFailedError as error:
             console.error(error)
@@ -44,9 +47,12 @@ def run_on_each_save(
                 raise
             console.error(error)
             failure = b""
-        with _running(command) as child:
-            saved = _wait(looks_for_a_save(watched_for(paths, folder, ignored, failure), since), child, console)
-        console.note(f"{Path(saved).name} changed")
+        end = time.time_ns()
+        looks = looks_for_a_change(watched_for(paths, folder, failure, since), built_from)
+        with running_with_descendants(command) if command else nullcontext() as child:
+            changed = _wait(looks, child, console)
+        built_from = contents_of(path for path in changed if not changed_since(path, end))
+        console.note(f"{Path(min(changed)).name} changed")
 
 
 def _command_for(built: jobs.Built, options: BuildOptions, arguments: Sequence[str]) -> Command:
@@ -55,26 +61,13 @@ def _command_for(built: jobs.Built, options: BuildOptions, arguments: Sequence[s
     return (is_here and ready_to_start(command, built.setup.toolchain.compiler)) or command
 
 
-def _wait(looks: Iterator[str | None], child: "subprocess.Popen[bytes] | None", console: Console) -> str:
+def _wait(
+    looks: Iterator[Collection[str]], child: "subprocess.Popen[bytes] | None", console: Console
+) -> Collection[str]:
     is_told = False
-    while not (saved := next(looks)):
-        if not is_told and (child is None or child.poll() is not None):
+    while not (changed := next(looks)):
+        if (child is None or has_ended(child)) and not is_told:
             ending = f"the program ended with status {child.returncode}; " if child else ""
             console.note(f"{ending}waiting for a save, or Ctrl-C")
             is_told = True
-    return saved
-
-
-@contextmanager
-def _running(command: Command | None) -> Iterator["subprocess.Popen[bytes] | None"]:
-    if command is None:
-        yield None
-        return
-    with subprocess.Popen(command.argv, env={**os.environ, **command.environment}) as child:
-        try:
-            yield child
-        finally:
-            child.terminate()
-            with suppress(subprocess.TimeoutExpired):
-                child.wait(_SECONDS_TO_END)
-            child.kill()
+    return changed
