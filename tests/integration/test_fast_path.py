@@ -169,6 +169,14 @@ def test_a_header_of_the_users_that_shadows_one_of_torchs_is_obeyed_and_tracked(
         assert headers_used(run(shell, text, "-Ipatches", status=value))
 
 
+def test_a_new_header_that_shadows_one_which_torch_includes_is_obeyed(shell, folder):
+    write_tree(folder, {"first/other.h": ""})
+    text = TENSOR + "#ifndef SHADOWED\n#define SHADOWED 3\n#endif\nint main() { return SHADOWED; }"
+    assert headers_used(run(shell, text, env={"CPATH": folder / "first"}, status=3))
+    write_tree(folder, {"first/vector": "#include_next <vector>\n#define SHADOWED 4\n"})
+    assert headers_used(shell.torchsmith("run", "main.cpp", "-v", env={"CPATH": folder / "first"}, status=4))
+
+
 def test_with_g_a_debugger_sees_inside_torchs_types_and_the_standard_librarys(shell, folder):
     need("gdb")
     text = '#include <torch/torch.h>\nint main() {\nauto x = torch::ones({2, 3});\nstd::string s = "hi";\nreturn 0;\n}'

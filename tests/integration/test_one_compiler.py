@@ -41,7 +41,8 @@ PROGRAM = {
     "plain.cpp": """\
 #include "shared.h"
 void fill(TrainOptions& options, Versioned& versioned) { options.batch = 64; versioned.value = 7; label<int> = "one"; }
-template <class T> std::enable_if_t<std::is_integral<T>::value && sizeof(T) == 4, T> twice(T value) { return 2 * value; }
+template <class T>
+std::enable_if_t<std::is_integral<T>::value && sizeof(T) == 4, T> twice(T value) { return 2 * value; }
 template int twice(int);
 """,
     "which.c": "int c_is_clang(void) {\n#ifdef __clang__\nreturn 1;\n#endif\nreturn 0;\n}\n",
@@ -187,7 +188,7 @@ OVERLOADS = {
     "system header": (f"#include <order.h>\n{COMPARE}", "0"),
     "macro namespace": (f"#define NS std\nnamespace NS {{ {REVERSED} }}\n{COMPARE}", "0"),
     "specialisation": (
-        "template <> struct std::less<std::vector<short>> : std::greater<std::vector<short>> {};\n"
+        "#include <set>\ntemplate <> struct std::less<std::vector<short>> : std::greater<std::vector<short>> {};\n"
         "int main() { std::cout << std::set<std::vector<short>>{{1}, {2}}.begin()->at(0); }",
         "2",
     ),
@@ -208,6 +209,7 @@ def test_an_overload_that_a_librarys_template_could_pick_is_obeyed(shell, folder
 @each_compiler
 def test_overloads_for_the_programs_own_types_keep_the_acceleration(shell, compiler):
     text = """\
+#include <unordered_set>
 struct Point { int x; bool operator==(const Point&) const = default; };
 template <> struct std::hash<Point> { size_t operator()(const Point& point) const { return point.x; } };
 namespace std { void swap(Point& a, Point& b) { a.x = b.x = 9; } }
@@ -249,7 +251,8 @@ def test_gcc_is_accelerated_with_the_programs_own_code_above_torch(shell, folder
     ids=["overload", "macro", "condition"],
 )
 def test_code_above_torch_that_its_headers_would_change_is_not_moved(shell, before, status):
-    assert build(shell, before + TENSOR + "int main() { return early(); }", "--compiler", "g++") == ""
+    text = before + "#include <torch/torch.h>\nint main() { return early(); }"
+    assert build(shell, text, "--compiler", "g++") == ""
     shell("./app", status=status)
 
 

@@ -44,8 +44,9 @@ def _statement(draw):
     std::vector<torch::Tensor> loaded;
     torch::load(loaded, saved);
     x = torch::stack(loaded).mean(0);""",
-            f"""auto data = torch::data::datasets::TensorDataset(x).map(torch::data::transforms::Stack<torch::data::TensorExample>());
-    for (auto& batch : *torch::data::make_data_loader(data, 1).release()) x[{number}] += batch.data[0];""",
+            f"""using namespace torch::data;
+    auto loader = make_data_loader(datasets::TensorDataset(x).map(transforms::Stack<TensorExample>()), 1);
+    for (auto& batch : *loader) x[{number}] += batch.data[0];""",
             "std::cout << x.dtype().name() << (x.dtype().id() == caffe2::TypeMeta::Id<float>()) << x.options();",
         ]
     )

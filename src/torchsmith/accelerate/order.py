@@ -15,7 +15,7 @@ _KEYWORDS = {"operator", "sizeof", "noexcept", "throw", "decltype", "static_asse
 
 def seen_by_the_headers(earlier: Sequence[Segment], survey: Survey) -> str:
     """A declaration that the headers' own calls could find. Compiled headers were made without it."""
-    library_functions = {name for names in survey.scope.functions.values() for name in names}
+    library_functions = survey.scope.functions
 
     def find(text: bytes) -> str:
         reader = Reader(text.decode(errors="replace"), survey, OwnNames())
@@ -76,15 +76,12 @@ def _obstacle_in(prelude: Sequence[Segment], earlier: Sequence[Segment], setup: 
 
 def _calls_with_new_overloads(prelude: Sequence[Segment], earlier: Sequence[Segment], survey: Survey) -> set[str]:
     """abs, for one, takes only an int after <cstdlib>, and any number after <stdlib.h>."""
-    files_of: dict[str, set[str]] = {}
-    for path, names in survey.scope.functions.items():
-        for name in names:
-            files_of.setdefault(name, set()).add(path)
-    included, found, foreign = set(), set(), {one.path for one in earlier}
+    missing, found, foreign = dict(survey.scope.overloads), set(), {one.path for one in earlier}
     for segment in prelude:
-        included.add(segment.path)
-        calls = unqualified_calls(segment.code.decode(errors="replace")) if segment.path in foreign else set()
-        found |= {name for name in calls & files_of.keys() if set() < files_of[name] & included < files_of[name]}
+        missing.pop(segment.path, None)
+        if segment.path in foreign and segment.has_code:
+            calls = unqualified_calls(segment.code.decode(errors="replace"))
+            found.update(*(calls.intersection(names) for names in missing.values()))
     return found
 
 

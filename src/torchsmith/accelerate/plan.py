@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Sequence
-from pathlib import Path
 
 import msgspec
 
@@ -22,7 +21,7 @@ from torchsmith.accelerate.prelude import (
     umbrella_stubs,
 )
 from torchsmith.accelerate.preprocessed import Segment, conditions_in, preprocess, read_source, real_folder, words_in
-from torchsmith.accelerate.survey import HeaderSetup, Survey, survey_of
+from torchsmith.accelerate.survey import HeaderSetup, Survey, has_torch, survey_of
 from torchsmith.system.files import digest
 from torchsmith.system.home import cache_folder
 from torchsmith.system.report import Reporter
@@ -114,7 +113,7 @@ class _Unit(msgspec.Struct, frozen=True):
 
     def settle(self, prelude: Prelude) -> tuple[HeaderSetup, Survey]:
         setup, survey = self._grow(prelude, recheck=False)
-        if survey.errors or not survey.is_current:
+        if survey.errors or not survey.is_current(setup):
             setup, survey = self._grow(prelude, recheck=True)
         if survey.errors:
             raise Declined(f"{setup.umbrella} cannot be read by itself with these flags")
@@ -127,7 +126,7 @@ class _Unit(msgspec.Struct, frozen=True):
         predefined = [segment.text for segment in prelude.segments if is_for_this_cpu and segment.path == "<built-in>"]
         surroundings = digest(self.from_variables, predefined)
         from_command = command_line_macros(self.flags)
-        folders = {pair for pair in self.include_dirs if _has_torch(pair[1])}
+        folders = {pair for pair in self.include_dirs if has_torch(pair[1])}
         macros = {name: flag for name, flag in from_command.items() if name in _ALWAYS_READ}
         while True:
             ordered = tuple(pair for pair in self.include_dirs if pair in folders)
@@ -142,10 +141,6 @@ class _Unit(msgspec.Struct, frozen=True):
             if not more_folders and more_macros == macros:
                 return setup, survey
             folders, macros = folders | more_folders, more_macros
-
-
-def _has_torch(folder: str) -> bool:
-    return any(Path(folder, header).is_file() for header in ("ATen/ATen.h", "torch/all.h"))
 
 
 def _include_dirs(flags: Sequence[Argument], compiler: Compiler) -> list[tuple[str, str]]:

@@ -11,7 +11,8 @@ _NOT_CODE = re.compile(rb"""^#.*|"(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)'""", re.M
 _LINKAGE = re.compile(rb'extern\s*"C(?:\+\+)?"\s*\{')
 _INNERMOST_BRACES = re.compile(rb"\{[^{}]*\}")
 _WORD = re.compile(r"\b[A-Za-z_]\w*")
-_FUNCTION = re.compile(r"\b(\w+)\s*\(|\busing\s+std::(\w+)")
+_FUNCTION = re.compile(r"\b(\w+)\s*\(")
+_USED = re.compile(r"\busing\s+[\w:]*::(\w+)")
 _UNQUALIFIED_CALL = re.compile(r"(?:[-+*/=!<?(,;{}|]|[^:]:|\breturn|\)|&&)\s*(?:::)?([A-Za-z_]\w*)\s*\(")
 
 
@@ -20,8 +21,9 @@ class GlobalScope(msgspec.Struct, frozen=True):
     """Of any depth."""
     types: frozenset[str]
     """Classes and enumerations, and other names for them. These lead argument-dependent lookup to global scope."""
-    functions: dict[str, list[str]]
-    """By the file that declares them."""
+    functions: frozenset[str]
+    overloads: dict[str, list[str]]
+    """What a file adds to the functions of C, as <stdlib.h> adds std::abs."""
     called_by_templates: frozenset[str]
     """What the standard library calls without naming a namespace, such as swap."""
 
@@ -30,7 +32,7 @@ def unqualified_calls(text: str) -> set[str]:
     return set(_UNQUALIFIED_CALL.findall(text))
 
 
-def global_scope_of(segments: Sequence[Segment]) -> GlobalScope:
+def global_scope_of(segments: Sequence[Segment], torch: tuple[str, ...]) -> GlobalScope:
     marked = b"".join(b"@%d@%s\n" % (number, segment.text) for number, segment in enumerate(segments))
     code = _NOT_CODE.sub(b"", _LINKAGE.sub(b"{\0{\1", marked.replace(b"@#", b"@\n#")))
     namespaces = b" ".join(re.findall(rb"\bnamespace\s+([\w:]+)[^;{=]*\{", code)).decode()
@@ -40,16 +42,18 @@ def global_scope_of(segments: Sequence[Segment]) -> GlobalScope:
     while count:
         code, count = _INNERMOST_BRACES.subn(b" ", code)
     text = code.decode(errors="replace")
-    functions: dict[str, set[str]] = {}
+    overloads: dict[str, set[str]] = {}
     pieces = re.split(r"@(\d+)@", text)
     for number, piece in zip(pieces[1::2], pieces[2::2], strict=True):
-        names = {called or used for called, used in _FUNCTION.findall(piece)}
-        functions.setdefault(segments[int(number)].path, set()).update(names)
+        path = segments[int(number)].path
+        names = [*_USED.findall(piece), *(_FUNCTION.findall(piece) if path.startswith(torch) else ())]
+        overloads.setdefault(path, set()).update(name for name in names if not name.startswith("__"))
     standard = b"\n".join(segment.text for segment in segments if "/c++/" in segment.path)
     return GlobalScope(
         namespaces=frozenset(_WORD.findall(namespaces)),
         types=frozenset(_types_in(text)),
-        functions={path: sorted(names) for path, names in functions.items() if names},
+        functions=frozenset([*_FUNCTION.findall(text), *_USED.findall(text)]),
+        overloads={path: sorted(names) for path, names in overloads.items() if names},
         called_by_templates=frozenset(unqualified_calls(standard.decode(errors="replace"))),
     )
 

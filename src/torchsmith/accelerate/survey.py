@@ -1,17 +1,18 @@
 """What an umbrella header reads: its files, the names that a macro would change, and the macros that it leaves."""
 
-from collections.abc import Iterable
+import os
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import msgspec
 
-from torchsmith.accelerate.prelude import NotReady
+from torchsmith.accelerate.prelude import TORCH_FOLDERS, NotReady
 from torchsmith.accelerate.preprocessed import conditions_in, includes_in, preprocess, read_source, words_in
 from torchsmith.accelerate.scope import GlobalScope, global_scope_of
 from torchsmith.system.files import digest, stamp, write_if_changed
 from torchsmith.system.home import cache_folder, load_record, locked, save_record
 from torchsmith.system.report import Reporter
-from torchsmith.toolchain.compiler import Compiler
+from torchsmith.toolchain.compiler import INCLUDE_VARIABLES, Compiler
 
 
 class HeaderSetup(msgspec.Struct, frozen=True):
@@ -39,7 +40,17 @@ class HeaderSetup(msgspec.Struct, frozen=True):
 
     @property
     def key(self) -> str:
-        return digest(self.compiler.fingerprint, self.umbrella, self.flags, self.surroundings)
+        # c++ and g++ are one program. Clang's may need to know the name that it was called by.
+        program, *options = self.compiler.argv
+        program = os.path.realpath(program) if self.compiler.family == "gcc" else program
+        identity = (program, options, stamp([program]), self.compiler.include_dirs)
+        return digest(identity, self.umbrella, self.flags, self.surroundings)
+
+    @property
+    def searched_folders(self) -> list[str]:
+        from_variables = (one for name in INCLUDE_VARIABLES for one in os.environ.get(name, "").split(os.pathsep))
+        named = (folder for _, folder in self.include_dirs)
+        return [*named, *map(os.path.realpath, filter(None, from_variables)), *self.compiler.include_dirs]
 
 
 class Survey(msgspec.Struct, frozen=True):
@@ -59,9 +70,8 @@ class Survey(msgspec.Struct, frozen=True):
     def files(self) -> list[str]:
         return self.file_lines.splitlines()
 
-    @property
-    def is_current(self) -> bool:
-        return stamp(self.files) == self.files_stamp
+    def is_current(self, setup: HeaderSetup) -> bool:
+        return _state_of(self.files, self.include_names.splitlines(), setup) == self.files_stamp
 
     def file_ending_in(self, ending: str) -> str:
         before, found, _ = f"{self.file_lines}\n".partition(f"{ending}\n")
@@ -79,12 +89,27 @@ class Survey(msgspec.Struct, frozen=True):
 
     def includes_from(self, folder: str) -> bool:
         """Whether `folder`, on the include path, has a file that these headers ask for."""
-        try:
-            entries = {path.name for path in Path(folder).iterdir()}
-        except OSError:
-            return False
-        names = (name for name in self.include_names.splitlines() if name.partition("/")[0] in entries)
-        return any(Path(folder, name).is_file() for name in names)
+        return any(_found_in(folder, self.include_names.splitlines()))
+
+
+def _found_in(folder: str, names: Iterable[str]) -> Iterator[str]:
+    try:
+        entries = set(os.listdir(folder))  # noqa: PTH208
+    except OSError:
+        return
+    yield from (name for name in names if name.partition("/")[0] in entries and os.path.isfile(f"{folder}/{name}"))
+
+
+def _state_of(files: list[str], include_names: list[str], setup: HeaderSetup) -> str:
+    """Changes with the files, and when a new one would be found in place of one of them, or by __has_include."""
+    outside_torch = [name for name in include_names if name.partition("/")[0] not in TORCH_FOLDERS]
+    folders = setup.searched_folders
+    found = [list(_found_in(one, outside_torch if has_torch(one) else include_names)) for one in folders]
+    return digest(stamp(files), found)
+
+
+def has_torch(folder: str) -> bool:
+    return os.path.isfile(f"{folder}/ATen/ATen.h") or os.path.isfile(f"{folder}/torch/all.h")
 
 
 def _among(names: set[str], lines: str) -> set[str]:
@@ -99,7 +124,7 @@ def survey_of(
 
     def stored() -> Survey | None:
         survey = load_record(path, Survey)
-        return survey if survey and (not recheck or (survey.is_current and not survey.errors)) else None
+        return survey if survey and (not recheck or (survey.is_current(setup) and not survey.errors)) else None
 
     if survey := stored():
         return survey
@@ -120,7 +145,7 @@ def _make_survey(setup: HeaderSetup, torch: tuple[str, ...]) -> Survey:
     segments, errors = preprocess(setup.compiler, setup.flags, str(source_file))
     segments = [segment for segment in segments if segment.is_file and not segment.path.endswith(source_file.name)]
     files = [path for path in dict.fromkeys(segment.path for segment in segments) if Path(path).is_file()]
-    files_stamp = stamp(files)
+    before = stamp(files)
     # Indexed by whether the file is torch's.
     texts: tuple[list[bytes], list[bytes]] = ([], [])
     macros: dict[str, str] = {}
@@ -143,13 +168,14 @@ def _make_survey(setup: HeaderSetup, torch: tuple[str, ...]) -> Survey:
     other_words, torch_words = (words_in(b"\n".join(pieces)) for pieces in texts)
     return Survey(
         file_lines="\n".join(files),
-        files_stamp=files_stamp,
+        # A file that was edited meanwhile leaves a stamp that never fits.
+        files_stamp=_state_of(files, sorted(include_names), setup) + ("" if stamp(files) == before else "-edited"),
         torch_words=_lines(torch_words),
         other_words=_lines(other_words),
         include_names="\n".join(sorted(include_names)),
         macros=macros,
         torch_macros=_lines(torch_macros & macros.keys()),
-        scope=global_scope_of(segments),
+        scope=global_scope_of(segments, torch),
         # Without macros in the output, a unit's own could not be seen either. cl prints them for an undocumented flag.
         errors=errors or ("" if macros else "the preprocessor shows no macros"),
     )
