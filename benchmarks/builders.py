@@ -76,9 +76,10 @@ def torchsmith_sources(folder: Path, peer: Peer, options: Sequence[str] = ()) ->
     return _torchsmith(peer, "main.cpp", "-o", "build/program", *options)
 
 
-def torchsmith_project(folder: Path, peer: Peer) -> Build:
+def torchsmith_project(folder: Path, peer: Peer, options: Sequence[str] = ()) -> Build:
+    """Stock's own project, and so its compiler."""
     _write_cmake_lists(folder, peer.sdk)
-    return _torchsmith(peer, "-o", "build")
+    return _torchsmith(peer, "-o", "build", *options)
 
 
 def cross_gcc(folder: Path, peer: Peer) -> Build:
@@ -90,8 +91,8 @@ def cross_gcc(folder: Path, peer: Peer) -> Build:
     return Build([command], [command], _QEMU)
 
 
-def torchsmith_cross(folder: Path, peer: Peer) -> Build:
-    return replace(_torchsmith(peer, "main.cpp", "--target", BOARD, "-o", "build/program"), runner=_QEMU)
+def torchsmith_cross(folder: Path, peer: Peer, options: Sequence[str] = ()) -> Build:
+    return replace(torchsmith_sources(folder, peer, ["--target", BOARD, *options]), runner=_QEMU)
 
 
 Builder = Callable[[Path, Peer], Build]

@@ -5,8 +5,8 @@ import statistics
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
@@ -22,6 +22,11 @@ from torchsmith.toolchain.parts import parts_folder
 _DROPPED = ("CXX", "CXXFLAGS", "LDFLAGS", "CMAKE_CXX_COMPILER_LAUNCHER", "CMAKE_BUILD_TYPE", "CI", "TORCHSMITH_")
 _RUNS = 9
 _ROUNDS = 3
+_WAYS: dict[str, Callable[..., builders.Build]] = {
+    "g++": builders.torchsmith_project,
+    "bundled Clang": builders.torchsmith_sources,
+}
+"""The default for a project, and the default for loose files."""
 
 
 class Workshop:
@@ -52,7 +57,7 @@ class Workshop:
         return self._checked(self.build.again)
 
     def rebuilds(self, count: int) -> Cost:
-        """Each comes after any follow-up work has ended, as when a person takes a while over an edit."""
+        """Each comes after any background task has ended, as when a person takes a while over an edit."""
         costs = []
         for _ in range(count):
             self.cache("finish")
@@ -85,15 +90,20 @@ def _memory(cost: Cost, peer: Cost) -> str:
 
 
 @dataclass(frozen=True)
-class _Program:
-    stock_first: float
-    stock: Cost
-    with_pch: float
+class _Ours:
     cold_first: float
     hasty_rebuild: float
     warm_first: float
     rebuild: Cost
     no_change: float
+
+
+@dataclass(frozen=True)
+class _Program:
+    stock_first: float
+    stock: Cost
+    with_pch: float
+    ours: dict[str, _Ours]
 
 
 @dataclass
@@ -102,7 +112,6 @@ class Loop:
     scratch: Path
     edits: int
     """For torchsmith. A peer's rebuild is long, and is timed once for those."""
-    stock_rebuilds: dict[str, float] = field(default_factory=dict)
 
     def _workshop(self, subject: Subject, builder: Builder, home: str = "warm", peer: Peer | None = None) -> Workshop:
         return Workshop(subject, builder, peer or self.peer, self.scratch, self.scratch / f"home-{home}")
@@ -113,139 +122,163 @@ class Loop:
 
     def _warm_up(self, subject: Subject) -> None:
         """With an empty program, which leaves only what every program with that header shares."""
-        empty = self._workshop(subjects.empty_like(subject), builders.torchsmith_sources)
-        empty.first()
-        if (seconds := empty.cache("finish")) > 5:
-            print(f"\nThe follow-up work for {subject.header} took {seconds:.0f} s.", flush=True)
+        for way, builder in _WAYS.items():
+            empty = self._workshop(subjects.empty_like(subject), builder)
+            empty.first()
+            if (seconds := empty.cache("finish")) > 5:
+                print(f"\nThe background task for {subject.header} with {way} took {seconds:.0f} s.", flush=True)
+
+    def _time_cold(self, subject: Subject, way: str) -> tuple[float, float]:
+        """The first build, and an edit right after it, while the background task runs."""
+        cold = self._workshop(subject, _WAYS[way], home=f"cold-{subject.name}-{way}")
+        times = cold.first(), cold.rebuild().seconds
+        cold.cache("stop")
+        return times
 
     def _time_program(self, subject: Subject) -> _Program:
         peer = self._workshop(subject, builders.stock_cmake)
         stock_first = peer.first()
+        cold = {way: self._time_cold(subject, way) for way in _WAYS}
         with_pch = self._peers_times(subject, builders.cmake_with_pch)[1].seconds
-        cold = self._workshop(subject, builders.torchsmith_sources, home=f"cold-{subject.name}")
-        cold_times = cold.first(), cold.rebuild().seconds
-        cold.cache("stop")
         self._warm_up(subject)
-        warm = self._workshop(subject, builders.torchsmith_sources)
-        warm_first = warm.first()
+        warm = {way: self._workshop(subject, builder) for way, builder in _WAYS.items()}
+        warm_first = {way: workshop.first() for way, workshop in warm.items()}
         # In turns, since a shared machine's speed drifts by more than the differences that matter here.
-        rounds = [(warm.rebuilds(self.edits), peer.rebuild()) for _ in range(_ROUNDS)]
-        rebuild, stock = (_median(costs) for costs in zip(*rounds, strict=True))
-        warm_times = warm_first, rebuild, warm.no_change(self.edits)
-        self.stock_rebuilds[subject.name] = stock.seconds
-        print(f"{subject.name}: {_against(warm_times[1].seconds, stock.seconds)}", file=sys.stderr)
-        return _Program(stock_first, stock, with_pch, *cold_times, *warm_times)
+        rounds = [[*(one.rebuilds(self.edits) for one in warm.values()), peer.rebuild()] for _ in range(_ROUNDS)]
+        *rebuilds, stock = (_median(costs) for costs in zip(*rounds, strict=True))
+        ours = {
+            way: _Ours(*cold[way], warm_first[way], rebuild, warm[way].no_change(self.edits))
+            for way, rebuild in zip(warm, rebuilds, strict=True)
+        }
+        print(f"{subject.name}: {', '.join(_against(one.seconds, stock.seconds) for one in rebuilds)}", file=sys.stderr)
+        return _Program(stock_first, stock, with_pch, ours)
 
     def time_programs(self, chart: Path | None) -> None:
         times = {subject.name: self._time_program(subject) for subject in subjects.programs()}
         print_table(
-            ["Rebuild", "Stock CMake", "With a precompiled header", "torchsmith", "Against that header", "Peak memory"],
+            [
+                "Rebuild",
+                "Stock CMake",
+                "With a precompiled header",
+                *(f"{way}{what}" for way in _WAYS for what in ("", ", memory")),
+            ],
             (
                 [
                     name,
                     f"{one.stock.seconds:.1f} s",
                     _against(one.with_pch, one.stock.seconds),
-                    _against(one.rebuild.seconds, one.stock.seconds),
-                    f"{one.with_pch / one.rebuild.seconds:.1f}x",
-                    _memory(one.rebuild, one.stock),
+                    *(cell for ours in one.ours.values() for cell in _rebuild_cells(ours.rebuild, one.stock)),
                 ]
                 for name, one in times.items()
             ),
         )
-        print_table(
-            ["First build", "Stock CMake", "Warm cache", "Empty cache", "An edit right after that", "No change"],
-            (
+        for way in _WAYS:
+            print_table(
                 [
-                    name,
-                    f"{one.stock_first:.1f} s",
-                    _against(one.warm_first, one.stock_first),
-                    f"{one.cold_first:.1f} s ({one.cold_first / one.stock_first:.2f} of stock's time)",
-                    _against(one.hasty_rebuild, one.stock.seconds),
-                    f"{one.no_change:.2f} s",
-                ]
-                for name, one in times.items()
-            ),
-        )
-        small = [times[name] for name in subjects.SMALL_PROGRAMS]
-        means = {
-            "a rebuild against stock CMake": [one.stock.seconds / one.rebuild.seconds for one in small],
-            "a rebuild against a precompiled header": [one.with_pch / one.rebuild.seconds for one in small],
-            "a first build with a warm cache": [one.stock_first / one.warm_first for one in small],
-        }
-        said = "; ".join(f"{name}, {statistics.geometric_mean(ratios):.1f}x" for name, ratios in means.items())
-        print(f"\nGeometric means over {', '.join(subjects.SMALL_PROGRAMS)}: {said}.", flush=True)
+                    f"First build, {way}",
+                    "Stock CMake",
+                    "Warm cache",
+                    "Empty cache",
+                    "An edit right after that",
+                    "No change",
+                ],
+                ([name, *_first_build_cells(one.ours[way], one)] for name, one in times.items()),
+            )
+            small = [times[name] for name in subjects.SMALL_PROGRAMS]
+            means = {
+                "a rebuild against stock CMake": [one.stock.seconds / one.ours[way].rebuild.seconds for one in small],
+                "against a precompiled header": [one.with_pch / one.ours[way].rebuild.seconds for one in small],
+                "a first build with a warm cache": [one.stock_first / one.ours[way].warm_first for one in small],
+            }
+            said = "; ".join(f"{name}, {statistics.geometric_mean(ratios):.1f}x" for name, ratios in means.items())
+            print(f"\nGeometric means over {', '.join(subjects.SMALL_PROGRAMS)}: {said}.", flush=True)
         if chart:
-            names = ("stock CMake", "CMake with a precompiled header", "torchsmith")
-            rows = {name: (one.stock.seconds, one.with_pch, one.rebuild.seconds) for name, one in times.items()}
-            groups = {name: dict(zip(names, row, strict=True)) for name, row in rows.items()}
+            groups = {
+                name: {
+                    "stock CMake": one.stock.seconds,
+                    "with a precompiled header": one.with_pch,
+                    **{f"torchsmith, {way}": ours.rebuild.seconds for way, ours in one.ours.items()},
+                }
+                for name, one in times.items()
+            }
             chart.write_text(bar_chart("A rebuild after an edit", groups))
 
-    def _pair(self, subject: Subject, peers: Builder, ours: Builder) -> tuple[Workshop, Workshop, list[str]]:
-        theirs, own = self._workshop(subject, peers), self._workshop(subject, ours)
-        theirs.first()
+    def _compare(self, subject: Subject, peers: Builder, *ours: Builder) -> tuple[list[Workshop], list[str]]:
+        """The peer's workshop comes first, and so does its time."""
+        theirs, *own = (self._workshop(subject, builder) for builder in (peers, *ours))
+        for workshop in (theirs, *own):
+            workshop.first()
+            workshop.cache("finish")
         peers_time = theirs.rebuild().seconds
-        own.first()
-        return theirs, own, [f"{peers_time:.1f} s", _against(own.rebuilds(self.edits).seconds, peers_time)]
+        cells = [_against(workshop.rebuilds(self.edits).seconds, peers_time) for workshop in own]
+        return [theirs, *own], [f"{peers_time:.1f} s", *cells]
 
     def time_release(self) -> None:
         rows = []
         for subject in map(subjects.program, ("train", "loops")):
-            *pair, cells = self._pair(
-                subject,
-                partial(builders.stock_cmake, build_type="Release"),
-                partial(builders.torchsmith_sources, options=["--release"]),
-            )
-            # In turns, so that a slow minute falls on both.
-            runs = [[measure([one.program], one.folder, one.environment).seconds for one in pair] for _ in range(_RUNS)]
+            ours = (partial(builder, options=["--release"]) for builder in _WAYS.values())
+            shops, cells = self._compare(subject, partial(builders.stock_cmake, build_type="Release"), *ours)
+            # In turns, so that a slow minute falls on each.
+            runs = [
+                [measure([one.program], one.folder, one.environment).seconds for one in shops] for _ in range(_RUNS)
+            ]
             for column in zip(*runs, strict=True):
                 cells.append(f"{statistics.median(column):.2f} s ({min(column):.2f} to {max(column):.2f})")
             rows.append([subject.name, *cells])
-        print_table(
-            ["`--release`", "Stock CMake's rebuild", "torchsmith's", "g++'s program runs", "torchsmith's"], rows
-        )
+        names = ["Stock CMake", *_WAYS]
+        print_table(["`--release`", *(f"{name}, {what}" for what in ("rebuild", "run") for name in names)], rows)
 
     def time_other_builds(self, board: Peer) -> None:
-        train, sources = subjects.program("train"), builders.torchsmith_sources
-        debug = self._pair(train, partial(builders.stock_cmake, build_type="Debug"), partial(sources, options=["-g"]))[
-            2
-        ]
-        stock = self.stock_rebuilds.get(train.name) or self._peers_times(train, builders.stock_cmake)[1].seconds
-        with_gcc = self._peers_times(train, partial(sources, options=["--compiler=g++"]))[1].seconds
+        train = subjects.program("train")
+        ours = (partial(builder, options=["-g"]) for builder in _WAYS.values())
+        debug = self._compare(train, partial(builders.stock_cmake, build_type="Debug"), *ours)[1]
         # The sysroot is installed beforehand.
+        (home := self.scratch / "home-cross").mkdir()
         parts_folder().mkdir(parents=True, exist_ok=True)
-        (self.scratch / "home-warm" / "systems").symlink_to(parts_folder())
+        (home / "systems").symlink_to(parts_folder())
         cross_gcc = self._workshop(train, builders.cross_gcc, peer=board).first()
-        cross = self._workshop(train, builders.torchsmith_cross, peer=board)
-        cross.first()
+        cross = [f"{cross_gcc:.1f} s"]
+        for options in (["--compiler=aarch64-linux-gnu-g++"], []):
+            workshop = self._workshop(train, partial(builders.torchsmith_cross, options=options), "cross", board)
+            workshop.first()
+            cross.append(_against(workshop.rebuilds(self.edits).seconds, cross_gcc))
         rows = [
             ["`-g`, against stock CMake's Debug", *debug],
-            ["`--compiler g++`, against stock CMake", f"{stock:.1f} s", _against(with_gcc, stock)],
-            [
-                f"`--target {BOARD}`, against one cross g++ command",
-                f"{cross_gcc:.1f} s",
-                _against(cross.rebuilds(self.edits).seconds, cross_gcc),
-            ],
+            [f"`--target {BOARD}`, against one cross g++ command", *cross],
         ]
-        print_table(["Rebuild of train", "The peer", "torchsmith"], rows)
+        print_table(["Rebuild of train", "The peer", *_WAYS], rows)
 
     def time_extension(self) -> None:
-        _, _, cells = self._pair(subjects.program("train"), builders.cpp_extension, builders.torchsmith_sources)
-        print_table(["Rebuild", "torch.utils.cpp_extension", "torchsmith"], [["train", *cells]])
+        cells = self._compare(subjects.program("train"), builders.cpp_extension, *_WAYS.values())[1]
+        print_table(["Rebuild", "torch.utils.cpp_extension", *_WAYS], [["train", *cells]])
 
     def time_projects(self, files: int) -> None:
         small, large = subjects.project(files), subjects.project(10 * files)
         self._warm_up(small)
         stock_first, stock = self._peers_times(small, builders.stock_cmake)
-        own = self._workshop(small, builders.torchsmith_project)
-        first, first_edit = own.first(), own.rebuilds(1).seconds
-        later_edits, no_change = own.rebuilds(self.edits).seconds, own.no_change(self.edits)
-        larger = self._workshop(large, builders.torchsmith_project)
-        larger_first, larger_no_change = larger.first(), larger.no_change(self.edits)
-        edits = [_against(seconds, stock.seconds) for seconds in (first_edit, later_edits)]
+        rows = [[f"{files} files, stock CMake", f"{stock_first:.1f} s", f"{stock.seconds:.1f} s", ""]]
+        bundled = partial(builders.torchsmith_project, options=["--compiler=bundled"])
+        for way, builder in zip(_WAYS, (builders.torchsmith_project, bundled), strict=True):
+            own = self._workshop(small, builder)
+            first, edit = own.first(), own.rebuilds(self.edits).seconds
+            cells = [_against(first, stock_first), _against(edit, stock.seconds), f"{own.no_change(self.edits):.2f} s"]
+            rows.append([f"{files} files, {way}", *cells])
+        larger = self._workshop(large, bundled)
+        larger_first = larger.first()
         growth = f"{larger_first:.1f} s ({larger_first / first:.1f} times as long)"
-        rows = [
-            [f"{files} files, stock CMake", f"{stock_first:.1f} s", f"{stock.seconds:.1f} s", "", ""],
-            [f"{files} files, torchsmith", _against(first, stock_first), *edits, f"{no_change:.2f} s"],
-            [f"{10 * files} files, torchsmith", growth, "", "", f"{larger_no_change:.2f} s"],
-        ]
-        print_table(["Project", "Clean build", "A file's first edit", "Its later edits", "No change"], rows)
+        rows.append([f"{10 * files} files, {way}", growth, "", f"{larger.no_change(self.edits):.2f} s"])
+        print_table(["Project", "Clean build", "An edit", "No change"], rows)
+
+
+def _rebuild_cells(ours: Cost, stock: Cost) -> list[str]:
+    return [_against(ours.seconds, stock.seconds), _memory(ours, stock)]
+
+
+def _first_build_cells(ours: _Ours, program: _Program) -> list[str]:
+    return [
+        f"{program.stock_first:.1f} s",
+        _against(ours.warm_first, program.stock_first),
+        f"{ours.cold_first:.1f} s ({ours.cold_first / program.stock_first:.2f} of stock's time)",
+        _against(ours.hasty_rebuild, program.stock.seconds),
+        f"{ours.no_change:.2f} s",
+    ]

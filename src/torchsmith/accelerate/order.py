@@ -76,7 +76,8 @@ def _obstacle_in(prelude: Sequence[Segment], earlier: Sequence[Segment], setup: 
 
 def _calls_with_new_overloads(prelude: Sequence[Segment], earlier: Sequence[Segment], survey: Survey) -> set[str]:
     """abs, for one, takes only an int after <cstdlib>, and any number after <stdlib.h>."""
-    missing, found, foreign = dict(survey.scope.overloads), set(), {one.path for one in earlier}
+    missing, foreign = dict(survey.scope.overloads), {one.path for one in earlier}
+    found: set[str] = set()
     for segment in prelude:
         missing.pop(segment.path, None)
         if segment.path in foreign and segment.has_code:
