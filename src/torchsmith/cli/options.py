@@ -101,7 +101,7 @@ debugger = together(
 )
 checkout = click.option("-C", "checkout", type=PATH, default=".", metavar="DIR", help="The checkout, if not this one.")
 python = click.option("--python", metavar="PATH", help="Use this interpreter, and not a private environment.")
-no_accelerate = click.option("--no-accelerate", is_flag=True, help="Build the plain way, with no compiled headers.")
+no_accelerate = click.option("--no-accelerate", is_flag=True, help="Use the same compiler, with no compiled headers.")
 
 choosing = together(sdk, device, target, glibc, sysroot, compiler, extras, locked, offline, verbose)
 building = together(
