@@ -161,9 +161,10 @@ def test_the_settings_choose_the_bundled_clang_and_cmake_knows_it(shell, folder)
 @pytest.mark.parametrize("launcher", [[], ["c++"]], ids=["compiler", "launcher"])
 def test_the_wrapper_never_swaps_the_compiler(shell, folder, launcher):
     write_tree(folder, {"main.cpp": TENSOR + WHICH})
-    flags = shell.json("flags") if launcher else {"cflags": [], "libs": []}
-    command = ("torchsmith-c++", *launcher, *flags["cflags"], "main.cpp", *flags["libs"], "-o", "app")
+    flags = shell.json("flags") if launcher else {"cflags": []}
+    command = ("torchsmith-c++", *launcher, *flags["cflags"], "-c", "main.cpp")
     assert fast_compiles(shell(*command, env={"TORCHSMITH_VERBOSE": 1})) == 1
+    shell("torchsmith-c++", "main.o", "-o", "app")
     shell("./app", status=GCC)
 
 

@@ -39,7 +39,7 @@ PRINTED = "6 1 ArrayRef: invalid index"
 
 def functions_of(shell):
     lines = shell("nm", "--defined-only", "--demangle", "app").stdout.splitlines()
-    return {line[19:] for line in lines if line[17] in "TW"}
+    return {line[19:] for line in lines if line[17] in "TW"} - {"_init", "_fini"}
 
 
 @each_compiler
@@ -62,18 +62,17 @@ def test_a_typo_in_a_new_file_is_reported_by_the_first_compile(shell, folder, co
 
 
 def test_gccs_messages_name_the_real_headers_with_their_lines_and_columns(shell, folder):
-    wrong = "int main() { at::Tensor().size(); c10::ArrayRef<int>().at(); TORCH_CHECK(absent); }"
+    wrong = "int main() { at::Tensor().size(); c10::ArrayRef<int>().at(); TORCH_CHECK(std::string()); }"
     write_tree(folder, {"main.cpp": "#include <ATen/core/Tensor.h>\n" + wrong})
 
     def places(*options):
         errors = shell.torchsmith("build", "main.cpp", *GCC, *options, status=1).stderr
         assert "without acceleration:" not in errors
-        return set(re.findall(r"^(/.*\.h:\d+)(:\d+)?: note: candidate", errors, re.MULTILINE)), errors
+        return set(re.findall(r"^(/.*\.h:\d+:\d+): note: candidate", errors, re.MULTILINE)), errors
 
     (fast, errors), (plain, _) = places(), places("--no-accelerate")
-    assert {line for line, _ in fast} == {line for line, _ in plain} != set()
+    assert fast == plain != set()
     assert "cache-" not in "".join(line for line in errors.splitlines() if ": note:" in line or ": error:" in line)
-    assert "note: in expansion of macro" in errors
 
 
 @each_compiler

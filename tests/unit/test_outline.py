@@ -44,9 +44,17 @@ def outlined(code, path="/sdk/torch/a.h", *, is_optimised=False):
     return outline_of(f'# 1 "{path}"\n{code}', TORCH, is_optimised=is_optimised).partition("\n")[2]
 
 
+def as_numbered(outline):
+    """Each line by the number that the compiler gives it."""
+    lines, number = {}, 1
+    for line in outline.split("\n"):
+        lines[number], number = line, int(line[6:]) if line.startswith("#line ") else number + 1
+    return lines
+
+
 @pytest.mark.parametrize("code", CUT)
 def test_an_ordinary_inline_function_loses_its_body(code):
-    assert outlined(code).split() == CUT[code].split()
+    assert outlined(code).replace("#line 1", "").split() == CUT[code].split()
     assert outlined(code, "/usr/include/a.h") == code
 
 
@@ -64,7 +72,7 @@ def test_an_optimised_build_keeps_small_bodies_and_arithmetic():
 @given(st.lists(st.sampled_from([*CUT, *KEPT])), st.sampled_from([" ", "\n", "\n\n  "]))
 def test_what_follows_a_body_stays_on_its_line(codes, space):
     code = "\n".join(codes).replace("{ ", "{" + space) + "\n  int last;"
-    assert outlined(code).split("\n")[code.count("\n")] == "  int last;"
+    assert as_numbered(outlined(code))[code.count("\n") + 1] == "  int last;"
 
 
 @given(st.lists(st.sampled_from([*"(){}[]<>;:=,'\"\n ", "::", "template", "class", "operator", "using", "enum", "f"])))
@@ -86,7 +94,7 @@ LIBRARIES = [
     Segment(f"{TORCH[0]}a.h", 1, True, OF_TORCH),
 ]
 WORDS = "\n".join(["", *words_in(C_HEADER + STANDARD + OF_TORCH), ""])
-SURVEY = Survey("", "", WORDS, WORDS, "", {}, "", global_scope_of(LIBRARIES, TORCH), "")
+SURVEY = Survey("", "", WORDS, WORDS, "", {}, "", global_scope_of(LIBRARIES), "")
 
 
 def own(code):

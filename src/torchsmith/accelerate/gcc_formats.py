@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from itertools import dropwhile
 from pathlib import Path
 
 from torchsmith.accelerate.formats import CompiledHeaders
@@ -12,6 +13,7 @@ from torchsmith.system.target import host_target
 from torchsmith.toolchain.choice import USUAL_COMPILERS, Toolchain
 
 _PLUGIN_SOURCE = Path(__file__).with_name("instantiate.cpp")
+_UMBRELLA = "umbrella.h"
 # Bytes pass through this encoding unchanged.
 _BYTES = "latin-1"
 
@@ -41,7 +43,7 @@ class GccHeader(CompiledHeaders, frozen=True):
 
     @property
     def _umbrella(self) -> Path:
-        return self.folder / "umbrella.h"
+        return self.folder / _UMBRELLA
 
     def _precompile(self, header: Path, draft: Path, *flags: str) -> Iterator[list[str]]:
         source, plugin = self.folder / "source.h", self.folder / "instantiate.so"
@@ -96,16 +98,14 @@ class Outline(GccHeader, frozen=True):
 def _places_of_macros(preprocessed: bytes) -> dict[str, str]:
     """For each macro that the headers define or undefine, a line marker for the last place that defines it."""
     places: dict[str, str] = {}
-    # GCC reads stdc-predef.h before a precompiled header too.
-    for segment in split_segments(preprocessed):
-        if segment.is_file and not segment.path.endswith("/stdc-predef.h"):
-            name = segment.path.encode(errors="surrogateescape").decode(_BYTES)
-            quoted = name.replace("\\", "\\\\").replace('"', '\\"')
-            for number, line in enumerate(segment.text.split(b"\n"), segment.line):
-                if found := re.match(rb"#(define|undef) (\w+)", line):
-                    macro = found[2].decode()
-                    if found[1] == b"define" or macro not in places:
-                        places[macro] = f'# {number} "{quoted}" 3\n'
+    # What GCC reads before the umbrella, it also reads before a precompiled header.
+    for segment in dropwhile(lambda one: Path(one.path).name != _UMBRELLA, split_segments(preprocessed)):
+        name = segment.path.encode(errors="surrogateescape").decode(_BYTES)
+        quoted = name.replace("\\", "\\\\").replace('"', '\\"')
+        for number, line in enumerate(segment.text.split(b"\n"), segment.line):
+            found = re.match(rb"#(define|undef) (\w+)", line)
+            if found and (found[1] == b"define" or found[2].decode() not in places):
+                places[found[2].decode()] = f'# {number} "{quoted}" 3\n'
     return places
 
 

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from torchsmith.accelerate.declarations import Declaration, declarations_in, tokens_in
 from torchsmith.accelerate.preprocessed import path_of
 
-_MARKER = re.compile(r'^# \d+ "((?:[^"\\\n]|\\.)*)"', re.MULTILINE)
+_MARKER = re.compile(r'^# (\d+) "((?:[^"\\\n]|\\.)*)"', re.MULTILINE)
 _NEEDS_ITS_BODY = {"constexpr", "consteval", "auto", "friend", "try", "always_inline", "__always_inline__"}
 _MAKES_IT_VIRTUAL = {"virtual", "override", "final"}
 _WORTH_INLINING = 60
@@ -30,16 +30,18 @@ def outline_of(text: str, torch: tuple[str, ...], *, is_optimised: bool) -> str:
         if not function.body:
             key_functions |= {function.name} if _MAKES_IT_VIRTUAL.intersection(function.words) else set()
             continue
-        file = markers[bisect_right(starts, function.tokens[0].start) - 1][1]
-        if not path_of(file.encode("latin-1")).startswith(torch) or not _can_go(function, text):
+        marker = markers[bisect_right(starts, function.tokens[0].start) - 1]
+        if not path_of(marker[2].encode("latin-1")).startswith(torch) or not _can_go(function, text):
             continue
         # Whether a virtual function is inline decides which object holds the class's virtual table.
         if function.is_qualified and function.name in key_functions:
             continue
         if is_optimised and _is_worth_inlining(function, text):
             continue
-        for start, end, new in _edits(function, function.body.end):
-            pieces += [text[at:start], new, _blank(text[start:end])[len(new) if new == ";" else 0 :]]
+        for start, end, new in _edits(function):
+            if start == end:
+                new += _back_to(start, text, markers[bisect_right(starts, start) - 1])
+            pieces += [text[at:start], new, _blank(text[start + len(new) : end])]
             at = end
     return "".join([*pieces, text[at:]])
 
@@ -67,18 +69,24 @@ def _is_worth_inlining(function: Declaration, text: str) -> bool:
     return len(body) <= _WORTH_INLINING or is_arithmetic
 
 
-def _edits(function: Declaration, end: int) -> Iterator[tuple[int, int, str]]:
+def _edits(function: Declaration) -> Iterator[tuple[int, int, str]]:
     """Each span of the text that goes, and what takes its place."""
     assert function.body
-    tokens = function.tokens
+    tokens, end = function.tokens, function.body.end
     if function.is_qualified:
         yield tokens[0].start, end, ""
         return
     if "inline" not in function.words:
         first = next(token for token in tokens if token.text != "[")
-        yield first.start, first.start, "inline "
+        yield first.start, first.start, "inline"
     initialisers = (token.start for token in tokens[function.parameters :] if token.text == ":")
     yield next(initialisers, function.body.start), end, ";"
+
+
+def _back_to(place: int, text: str, marker: re.Match[str]) -> str:
+    """After an added word, so that what follows keeps its line and its column."""
+    line = int(marker[1]) + text.count("\n", marker.end(), place) - 1
+    return f"\n#line {line}\n" + " " * (place - text.rfind("\n", 0, place) - 1)
 
 
 def _blank(text: str) -> str:
@@ -86,4 +94,4 @@ def _blank(text: str) -> str:
     first, *others = text.split("\n")
     if not others:
         return " " * len(first)
-    return "\n".join([" ", *(line if line.startswith("#") else "" for line in others[:-1]), " " * len(others[-1])])
+    return "\n".join(["", *(line if line.startswith("#") else "" for line in others[:-1]), " " * len(others[-1])])

@@ -13,6 +13,7 @@ _INNERMOST_BRACES = re.compile(rb"\{[^{}]*\}")
 _WORD = re.compile(r"\b[A-Za-z_]\w*")
 _FUNCTION = re.compile(r"\b(\w+)\s*\(")
 _USED = re.compile(r"\busing\s+[\w:]*::(\w+)")
+_FROM_STD = re.compile(r"\busing\s+std::(\w+)")
 _UNQUALIFIED_CALL = re.compile(r"(?:[-+*/=!<?(,;{}|]|[^:]:|\breturn|\)|&&)\s*(?:::)?([A-Za-z_]\w*)\s*\(")
 
 
@@ -23,7 +24,7 @@ class GlobalScope(msgspec.Struct, frozen=True):
     """Classes and enumerations, and other names for them. These lead argument-dependent lookup to global scope."""
     functions: frozenset[str]
     overloads: dict[str, list[str]]
-    """What a file adds to the functions of C, as <stdlib.h> adds std::abs."""
+    """What a file adds to the functions of C, as <stdlib.h> adds std::abs. torch's own overloads need torch's types."""
     called_by_templates: frozenset[str]
     """What the standard library calls without naming a namespace, such as swap."""
 
@@ -32,7 +33,7 @@ def unqualified_calls(text: str) -> set[str]:
     return set(_UNQUALIFIED_CALL.findall(text))
 
 
-def global_scope_of(segments: Sequence[Segment], torch: tuple[str, ...]) -> GlobalScope:
+def global_scope_of(segments: Sequence[Segment]) -> GlobalScope:
     marked = b"".join(b"@%d@%s\n" % (number, segment.text) for number, segment in enumerate(segments))
     code = _NOT_CODE.sub(b"", _LINKAGE.sub(b"{\0{\1", marked.replace(b"@#", b"@\n#")))
     namespaces = b" ".join(re.findall(rb"\bnamespace\s+([\w:]+)[^;{=]*\{", code)).decode()
@@ -45,9 +46,7 @@ def global_scope_of(segments: Sequence[Segment], torch: tuple[str, ...]) -> Glob
     overloads: dict[str, set[str]] = {}
     pieces = re.split(r"@(\d+)@", text)
     for number, piece in zip(pieces[1::2], pieces[2::2], strict=True):
-        path = segments[int(number)].path
-        names = [*_USED.findall(piece), *(_FUNCTION.findall(piece) if path.startswith(torch) else ())]
-        overloads.setdefault(path, set()).update(name for name in names if not name.startswith("__"))
+        overloads.setdefault(segments[int(number)].path, set()).update(_FROM_STD.findall(piece))
     standard = b"\n".join(segment.text for segment in segments if "/c++/" in segment.path)
     return GlobalScope(
         namespaces=frozenset(_WORD.findall(namespaces)),

@@ -175,7 +175,7 @@ def _make_survey(setup: HeaderSetup, torch: tuple[str, ...]) -> Survey:
         include_names="\n".join(sorted(include_names)),
         macros=macros,
         torch_macros=_lines(torch_macros & macros.keys()),
-        scope=global_scope_of(segments, torch),
+        scope=global_scope_of(segments),
         # Without macros in the output, a unit's own could not be seen either. cl prints them for an undocumented flag.
         errors=errors or ("" if macros else "the preprocessor shows no macros"),
     )
