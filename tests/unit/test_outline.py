@@ -21,12 +21,17 @@ CUT = {
         "class S { public: [[nodiscard]] inline virtual bool operator()(int) const ; };"
     ),
     "struct S { int f(); }; inline int S::f() { return 1; } int x;": "struct S { int f(); }; int x;",
+    "struct S { auto f() -> decltype(*this) { return *this; } };": "struct S { inline auto f() -> decltype(*this) ; };",
+    "template <> struct H<int> { int f() { return 1; } };": "template <> struct H<int> { inline int f() ; };",
+    "template <> inline int S::to<int>() && { return 1; }": "template <> inline int S::to<int>() && ;",
 }
 KEPT = [
     "template <class T> inline T f() { return {}; }",
     "template <class T> struct S { int f() { return 1; } };",
     "constexpr int f() { return 1; }",
     "inline auto f() { return 1; }",
+    "inline auto f() -> decltype(auto) { return 1; }",
+    "template <> template <class T> inline int H<int>::f() { return 1; }",
     "inline int f(auto x) { return x; }",
     "static inline int f() { return 1; }",
     "int f() { return 1; }",

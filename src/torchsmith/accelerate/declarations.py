@@ -51,7 +51,12 @@ class Declaration(NamedTuple):
 
     @property
     def is_template(self) -> bool:
-        return self.first > 0 or any(scope.is_template for scope in self.scopes)
+        """An explicit specialisation is none."""
+        return self.has_template_parameters or any(scope.is_template for scope in self.scopes)
+
+    @property
+    def has_template_parameters(self) -> bool:
+        return self.first > 0 and self.words[: self.first] != ["template", "<", ">"]
 
     @property
     def namespace(self) -> str:
@@ -119,7 +124,7 @@ def declarations_in(text: str) -> Iterator[Declaration]:
             yield declaration._replace(body=braces)
             tokens = []
             if declaration.kind == "class":
-                scopes.append((*scopes[-1], Scope("class", declaration.name, declaration.first > 0)))
+                scopes.append((*scopes[-1], Scope("class", declaration.name, declaration.has_template_parameters)))
             else:
                 at = braces.end
 

@@ -8,11 +8,8 @@ from pathlib import Path
 from torchsmith.accelerate.formats import CompiledHeaders
 from torchsmith.accelerate.prebuilt import SECTION_FLAGS, store_code
 from torchsmith.accelerate.preprocessed import split_segments
-from torchsmith.system.process import capture, find_program
-from torchsmith.system.target import host_target
-from torchsmith.toolchain.choice import USUAL_COMPILERS, Toolchain
+from torchsmith.toolchain.choice import Toolchain
 
-_PLUGIN_SOURCE = Path(__file__).with_name("instantiate.cpp")
 _UMBRELLA = "umbrella.h"
 # Bytes pass through this encoding unchanged.
 _BYTES = "latin-1"
@@ -34,7 +31,7 @@ class GccHeader(CompiledHeaders, frozen=True):
         }
 
     def build_commands(self, draft: Path, toolchain: Toolchain) -> Iterator[list[str]]:
-        yield from self._precompile(self._umbrella, draft)
+        yield self._precompile(self._umbrella, draft)
 
     @property
     def use_flags(self) -> list[str]:
@@ -45,20 +42,8 @@ class GccHeader(CompiledHeaders, frozen=True):
     def _umbrella(self) -> Path:
         return self.folder / _UMBRELLA
 
-    def _precompile(self, header: Path, draft: Path, *flags: str) -> Iterator[list[str]]:
-        source, plugin = self.folder / "source.h", self.folder / "instantiate.so"
-        source.write_text(f'#include "{header.name}"\n#pragma torchsmith instantiate\n')
-        command = [*self._compile, *flags, "-w", "-x", "c++-header", str(source), "-o", str(draft)]
-        # The plugin only saves time, and not every GCC takes one.
-        if not self._build_plugin(plugin) or capture([*command, f"-fplugin={plugin}"]).status:
-            yield command
-
-    def _build_plugin(self, plugin: Path) -> bool:
-        compiler = self.plan.setup.compiler
-        own = compiler.argv[:1] if compiler.target == host_target() else ()
-        builder = next(filter(None, [*map(find_program, USUAL_COMPILERS), *own]), None)
-        flags = ["-std=c++11", "-shared", "-fPIC", "-fno-exceptions", "-nostdlib"]
-        return builder is not None and capture([builder, *flags, _PLUGIN_SOURCE, "-o", plugin]).status == 0
+    def _precompile(self, header: Path, draft: Path, *flags: str) -> list[str]:
+        return [*self._compile, *flags, "-w", "-x", "c++-header", str(header), "-o", str(draft)]
 
 
 class Outline(GccHeader, frozen=True):
@@ -86,7 +71,9 @@ class Outline(GccHeader, frozen=True):
         counter = "#if __COUNTER__\n#endif\n" * int(count)
         outline.write_text(f"{outlined}\n{_definitions(places, macros.read_text(_BYTES))}{counter}", _BYTES)
         once.write_text(_included_once(self._umbrella, list(places)))
-        yield from self._precompile(outline, draft, "-imacros", str(once))
+        # Only an included file can be marked as a system header.
+        (source := self.folder / "source.h").write_text(f'#include "{outline.name}"\n')
+        yield self._precompile(source, draft, "-imacros", str(once))
         code = self.folder / "code.o"
         keeping = ["-fkeep-inline-functions", "-fmerge-constants", *SECTION_FLAGS]
         yield [*self._compile, *keeping, "-w", "-x", "c++", str(self._umbrella), "-o", str(code)]

@@ -12,7 +12,7 @@ from torchsmith.accelerate.declarations import Declaration, declarations_in, tok
 from torchsmith.accelerate.preprocessed import path_of
 
 _MARKER = re.compile(r'^# (\d+) "((?:[^"\\\n]|\\.)*)"', re.MULTILINE)
-_NEEDS_ITS_BODY = {"constexpr", "consteval", "auto", "friend", "try", "always_inline", "__always_inline__"}
+_NEEDS_ITS_BODY = {"constexpr", "consteval", "friend", "try", "always_inline", "__always_inline__"}
 _MAKES_IT_VIRTUAL = {"virtual", "override", "final"}
 _WORTH_INLINING = 60
 """The number of tokens up to which an optimised build keeps a body."""
@@ -56,6 +56,10 @@ def _can_go(function: Declaration, text: str) -> bool:
         return False
     head = tokens_in(text, function.tokens[0].start, parameters.end)
     adds_default_arguments = function.is_qualified and "=" in tokens_in(text, parameters.start, parameters.end)
+    arrow = next((token for token in function.tokens[function.parameters :] if token.text == "->"), None)
+    result = tokens_in(text, arrow.end, function.body.start) if arrow else head
+    if "auto" in result or "auto" in tokens_in(text, parameters.start, parameters.end):
+        return False
     has_pragma = text.find("\n#pragma", function.tokens[0].start, function.body.end) >= 0
     return not (_NEEDS_ITS_BODY.intersection([*head, *words]) or adds_default_arguments or has_pragma)
 
@@ -73,11 +77,11 @@ def _edits(function: Declaration) -> Iterator[tuple[int, int, str]]:
     """Each span of the text that goes, and what takes its place."""
     assert function.body
     tokens, end = function.tokens, function.body.end
-    if function.is_qualified:
+    if function.is_qualified and not function.first:
         yield tokens[0].start, end, ""
         return
     if "inline" not in function.words:
-        first = next(token for token in tokens if token.text != "[")
+        first = next(token for token in tokens[function.first :] if token.text != "[")
         yield first.start, first.start, "inline"
     initialisers = (token.start for token in tokens[function.parameters :] if token.text == ":")
     yield next(initialisers, function.body.start), end, ";"
