@@ -121,8 +121,10 @@ def test_an_object_needs_nothing_from_the_cache_with_any_linker(finishing, folde
 @pytest.mark.parametrize(
     ("options", "how"),
     [
-        (["-O2", "-fopenmp"], OUTLINE),
-        (["-g", "--sanitize", "address,undefined"], HEADER),
+        (["-O2", "-g", "-fopenmp"], OUTLINE),
+        (["--coverage"], HEADER),
+        pytest.param(["--sanitize", "thread"], OUTLINE, marks=pytest.mark.long),
+        (["-g", "--sanitize", "address,undefined"], OUTLINE),
         pytest.param(["--release"], OUTLINE, marks=pytest.mark.long),
         pytest.param(["-O2", "-mfma"], HEADER, marks=pytest.mark.long),
         pytest.param(["-flto"], HEADER, marks=pytest.mark.long),
@@ -136,10 +138,19 @@ def test_gcc_is_accelerated_with_other_flags(finishing, options, how):
 
 def test_a_debugger_stops_in_an_inline_function_of_the_real_header(finishing, cpu_sdk):
     need("gdb")
-    assert build_finished(finishing, INCLUDES + PROGRAM, *GCC, "-g", "--sanitize", "address,undefined") == HEADER
-    steps = ("break at::Tensor::slice", "run", "info source")
+    assert build_finished(finishing, INCLUDES + PROGRAM, *GCC, "-g", "--sanitize", "address,undefined") == OUTLINE
+    steps = ("break at::Tensor::slice", "run", "info source", "backtrace")
     session = finishing("gdb", "-batch", "-nx", *(f"-ex={step}" for step in steps), "./app").stdout
     assert f"Located in {cpu_sdk}/include/ATen/core/TensorBody.h" in session
+    assert re.search(r"^\d+\s+return at::_ops::slice_Tensor::call", session, re.MULTILINE)
+    assert re.search(r"^#1 .* in main \(\) at .*main.cpp:9", session, re.MULTILINE)
+
+
+def test_a_sanitizer_sees_a_fault_inside_prebuilt_code(finishing):
+    text = INCLUDES + "int main() { auto* gone = new c10::Device(c10::kCPU); delete gone; return gone->is_cpu(); }"
+    assert build_finished(finishing, text, *GCC, "-g", "--sanitize", "address,undefined") == OUTLINE
+    report = finishing("./app", status=1).stderr
+    assert re.search(r"heap-use-after-free.*#0 \S+ in c10::Device::is_cpu.*/c10/core/Device.h:\d+", report, re.DOTALL)
 
 
 def test_a_cross_gcc_gets_an_outline(finishing, conda_mirror, board_sdk):
@@ -266,7 +277,16 @@ def test_pieces_behave_as_the_object_that_they_were_cut_from(cold, folder, monke
     program = bundled_clang_for(described).argv[0] if compiler == "bundled" else gcc
     main = "int first(), second();\nint main() { first(); return second(); }"
     write_tree(folder, {"library.cpp": LIBRARY, "user.cpp": USER, "main.cpp": main})
-    cold(program, level, "-fPIC", "-fmerge-constants", *SECTION_FLAGS, "-c", "library.cpp")
+    cold(
+        program,
+        level,
+        "-fPIC",
+        "-fmerge-constants",
+        *(["-gdwarf-4", "-g1"] if compiler == "g++" else []),
+        *SECTION_FLAGS,
+        "-c",
+        "library.cpp",
+    )
     store_code(folder / "library.o", folder / "code")
     for name in ("first", "second"):
         cold(program, "-fPIC", f"-DNAME={name}", "-c", "user.cpp", "-o", unit := folder / f"{name}.o")
@@ -279,3 +299,6 @@ def test_pieces_behave_as_the_object_that_they_were_cut_from(cold, folder, monke
     for second in (["second.o"], ["-L.", "-lsecond", "-Wl,-rpath,$ORIGIN"]):
         cold(gcc, "main.cpp", "first.o", *second, "-o", "app")
         assert cold(*runner, "./app", status=4).stdout == expected
+    if compiler == "g++":
+        address = re.search(r"(\w+) W _Z4failv", cold("nm", "app").stdout)[1]
+        assert cold(gcc.replace("g++", "addr2line"), "-e", "app", address).stdout.split()[-1].endswith("library.cpp:16")

@@ -19,17 +19,17 @@ def can_write_elsewhere(command: CommandLine) -> bool:
 def background_formats(plan: Plan, command: CommandLine) -> list[CompiledHeaders]:
     """No build waits for these."""
     compiler = plan.setup.compiler
-    # Prebuilt code is cut out of a 64-bit ELF object, and has no debug information.
+    # Prebuilt code is cut out of a 64-bit ELF object.
     takes_code = (
         compiler.target.arch in ("x86_64", "aarch64")
         and can_write_elsewhere(command)
-        and not has_debug_information(command.flags)
         and not plan.fuses_arithmetic
         and lld_for(compiler) is not None
     )
     if compiler.family == "gcc":
         return [*([Outline.of(plan)] if takes_code else []), GccHeader.of(plan)]
-    if not takes_code or not is_bundled_clang(compiler):
+    # A module alone is fast enough to leave a debugger all of torch's inline code.
+    if not takes_code or not is_bundled_clang(compiler) or has_debug_information(command.flags):
         return []
     folder, flags = Module.of(plan).folder, code_flags(command.flags)
     return [Module(plan, folder.with_name(digest(folder.name, flags)), flags)]

@@ -19,7 +19,7 @@ _SAME_IN_CLANG = re.compile(
     r"|semantic-interposition|template-depth=\d+|sized-deallocation|aligned-new|char8_t|inline(-functions)?))"
 )
 _USUAL_FOR_GCC = re.compile(
-    r"-(fopenmp(-simd)?|fpermissive|fconcepts.*|fcoroutines|fabi-version=\d+|fmax-errors=\d+|fdiagnostics-.*"
+    r"-(fopenmp(-simd)?|fpermissive|fconcepts.*|fcoroutines|fabi-version=\d+|fmax-errors=\d+|fdiagnostics-.*|f(no-)?sanitize.*"
     r"|mbranch-protection=.*|Wp,-[DU]_FORTIFY_SOURCE(=\d)?)"
 )
 _ONLY_DIAGNOSTICS = re.compile(

@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from itertools import dropwhile
 from pathlib import Path
 
+from torchsmith.accelerate.command import parse_command_line
+from torchsmith.accelerate.flags import has_debug_information
 from torchsmith.accelerate.formats import CompiledHeaders
 from torchsmith.accelerate.prebuilt import SECTION_FLAGS, store_code
 from torchsmith.accelerate.preprocessed import split_segments
@@ -76,6 +78,9 @@ class Outline(GccHeader, frozen=True):
         yield self._precompile(source, draft, "-imacros", str(once))
         code = self.folder / "code.o"
         keeping = ["-fkeep-inline-functions", "-fmerge-constants", *SECTION_FLAGS]
+        keeping += (
+            ["-gdwarf-4", "-g1"] if has_debug_information(parse_command_line(self.plan.setup.dialect).flags) else []
+        )
         yield [*self._compile, *keeping, "-w", "-x", "c++", str(self._umbrella), "-o", str(code)]
         store_code(code, self.code_store)
         for path in (text, changes, macros):

@@ -36,7 +36,7 @@ def store_code(compiled: Path, store: Path) -> None:
     data = compiled.read_bytes()
     try:
         pieces = list(cut_into_pieces(data, sha256_of_bytes(data)[:16]))
-    except ValueError as error:
+    except (ValueError, LookupError, struct.error) as error:
         raise UnusableCode(str(error)) from None
     owners = sorted((name_key(name), number) for number, piece in enumerate(pieces) for name in piece.defines)
     members = [b"%-48s%-10d`\n%s" % (b"piece.o/", len(piece.content), piece.content) for piece in pieces]

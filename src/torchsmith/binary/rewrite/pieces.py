@@ -1,6 +1,6 @@
 """Cuts an object into many, each with one function or variable, so that a program takes only what it uses.
 
-The object must have a section for each (-ffunction-sections -fdata-sections), and no debug information.
+The object must have a section for each (-ffunction-sections -fdata-sections). Of its debug information, the lines stay.
 """
 
 import struct
@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from torchsmith.binary.rewrite import objects
+from torchsmith.binary.rewrite.lines import line_tables
 from torchsmith.binary.rewrite.objects import GLOBAL, HIDDEN, IN_GROUP, LOCAL, WEAK, Relocation, Symbol
 
 _FIRST_SECTION = 2
@@ -42,6 +43,8 @@ class _Whole:
         self.sections, self.symbols = objects.read_sections(data), objects.read_symbols(data)
         self.notes = [section for section in self.sections if section.type == objects.NOTE]
         self.frames = next((section for section in self.sections if section.name == b".eh_frame"), None)
+        tables = (section for section in self.sections if section.name == b".debug_line")
+        self.lines = dict(pair for table in tables for pair in line_tables(table, self.symbols))
         self.members = dict(self._owners())
         """The sections of each piece, by the number of their group, or of the one section that has none."""
         self.owner_of = {member: owner for owner, members in self.members.items() for member in members}
@@ -104,6 +107,7 @@ class _Cutter:
             name = section.name.partition(b"._Z")[0]
             self.sections[index] = section._replace(name=name, flags=section.flags | IN_GROUP, relocations=relocations)
         self._add_unwinding()
+        self._add_lines()
         signature = self._signature()
         shared = [symbol for symbol in self.symbols if symbol.binding != LOCAL]
         return Piece(
@@ -165,6 +169,16 @@ class _Cutter:
             constant = Symbol(b".Lconstant", section=index + _FIRST_SECTION, value=len(before))
             self.numbers[pool_number, start] = self._add(constant)
         return self.numbers[pool_number, start]
+
+    def _add_lines(self) -> None:
+        machine = int.from_bytes(self.whole.start[18:20], "little")
+        for place, member in enumerate(self.members, _FIRST_SECTION):
+            symbols = (self.whole.symbols[number] for number in self.whole.symbols_of.get(member, ()))
+            function = next((symbol for symbol in symbols if symbol.type == objects.FUNCTION), None)
+            if function and (table := self.whole.lines.get(member)):
+                first = len(self.sections) + _FIRST_SECTION
+                starts = (self._add(Symbol(b".Lstart", section=number)) for number in (first, first + 1, place))
+                self.sections += table.sections(machine, function, *starts)
 
     def _add_unwinding(self) -> None:
         content, relocations = b"", []
