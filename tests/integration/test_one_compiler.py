@@ -242,17 +242,35 @@ def test_gcc_is_accelerated_with_the_programs_own_code_above_torch(shell, folder
     shell("./app", status=6)
 
 
+SPAN_PRINTER = """\
+#include <span>
+#include <sstream>
+#include <vector>
+namespace mine {
+std::ostream& operator<<(std::ostream& out, std::span<const int>) { return out << "abc"; }
+int length() { std::ostringstream out; out << std::vector<int>{1}; return out.str().size(); }
+}
+#define early mine::length
+"""
+
+
 @pytest.mark.parametrize(
     ("before", "status"),
     [
         ("#include <cstdlib>\nint early() { return 10 * abs(-0.7) + 3; }\n", 3),
         ("int M_PI = 3;\nint early() { return M_PI; }\n", 3),
         ("#ifdef EINVAL\nint early() { return 1; }\n#else\nint early() { return 3; }\n#endif\n", 3),
+        ("#include <cstdlib>\nint early() { if (abs(-0.7) > 0.1) return 1; return 3; }\n", 3),
+        ("#define MAX_INPUT 1\n#define early() (MAX_INPUT == 255 ? 3 : 1)\n", 3),
+        (SPAN_PRINTER, 3),
     ],
-    ids=["overload", "macro", "condition"],
+    ids=["overload", "macro", "condition", "nested call", "redefinition", "operator"],
 )
 def test_code_above_torch_that_its_headers_would_change_is_not_moved(shell, before, status):
-    text = before + "#include <torch/torch.h>\nint main() { return early(); }"
+    text = (
+        before
+        + f"#include <{'torch/torch.h' if 'abs' in before else 'ATen/core/Tensor.h'}>\nint main() {{ return early(); }}"
+    )
     assert build(shell, text, "--compiler", "g++") == ""
     shell("./app", status=status)
 
@@ -260,3 +278,24 @@ def test_code_above_torch_that_its_headers_would_change_is_not_moved(shell, befo
 def test_code_above_torch_that_lacks_an_include_fails_as_in_any_build(shell, folder):
     write_tree(folder, {"main.cpp": "std::string name;\n" + TENSOR + "int main() {}"})
     assert "does not name a type" in shell.torchsmith("build", "main.cpp", "--compiler", "g++", status=1).stderr
+
+
+def test_an_explicit_instantiation_gives_other_files_all_of_its_functions(shell, folder):
+    user = "#include <vector>\nextern template class std::vector<long>;\n"
+    user += "int main() { return std::vector<long>(3).size(); }"
+    write_tree(folder, {"main.cpp": user, "part.cpp": TENSOR + "template class std::vector<long>;"})
+    shell.torchsmith("run", "main.cpp", "part.cpp", status=3)
+
+
+def test_a_header_that_was_missing_has_its_say_in_the_compiler(shell, folder):
+    write_tree(folder, {"main.cpp": '#include "sub/new.h"\n' + WHICH, "sub/other.h": ""})
+    shell.torchsmith("run", "main.cpp", status=1)
+    write_tree(folder, {"sub/new.h": "#include <omp.h>\n"})
+    shell.torchsmith("run", "main.cpp", status=GCC)
+
+
+def test_warnings_in_torchs_headers_are_as_fatal_as_without_acceleration(shell, folder):
+    write_tree(folder, {"main.cpp": TENSOR})
+    flags = [word.replace("-isystem", "-I") for word in shell.json("flags")["cflags"]]
+    command = ("torchsmith-c++", "c++", *flags, "-Wshadow", "-Werror", "-c", "main.cpp")
+    assert "-Werror=shadow" in shell(*command, status=1).stderr

@@ -9,7 +9,7 @@ from torchsmith.accelerate.order import seen_by_the_headers
 from torchsmith.accelerate.outline import outline_of
 from torchsmith.accelerate.overloads import reaching_declaration
 from torchsmith.accelerate.preprocessed import Segment, path_of, words_in
-from torchsmith.accelerate.scope import global_scope_of
+from torchsmith.accelerate.scope import global_scope_of, unqualified_calls
 from torchsmith.accelerate.survey import Survey
 
 TORCH = (path_of(b"/sdk/torch/a.h").removesuffix("a.h"),)
@@ -127,6 +127,7 @@ def reaching(code):
         "template <> struct std::hash<at::Tensor> {};",
         "using namespace std; template <class T> struct hash<vector<T>> {};",
         "template <> void std::reverse<int*>(int*, int*) {}",
+        "template class std::vector<int>;",
         "template <> constexpr bool std::enabled<int> = true;",
     ],
 )
@@ -148,7 +149,10 @@ def test_a_declaration_for_the_libraries_own_types_can_reach_them(code):
         "at::Tensor forward(at::Tensor, size_t);",
         "void sleep_for(timespec);",
         "template <class T> std::vector<T> cache;",
-        "template class std::vector<int>;",
+        "extern template class std::vector<int>;",
+        "struct Mine {}; template class std::vector<Mine>; template <class T> void f(T); template void f(int);",
+        "namespace native { void forward(int); }",
+        "template <class T> void reverse(const T&);",
     ],
 )
 def test_other_declarations_cannot(code):
@@ -166,3 +170,8 @@ def test_other_declarations_cannot(code):
 )
 def test_what_the_headers_would_see_of_the_code_above_them(code, found):
     assert seen_by_the_headers(own(code), SURVEY) == found
+
+
+def test_a_call_is_found_wherever_it_stands():
+    text = "if (a(b(1)) > c (2)) x[d()] = y.e() + y->f() + std::g() + T<int>::h() % ::i(); else j();"
+    assert unqualified_calls(text) == {"if", *"abcdij"}

@@ -15,12 +15,13 @@ from torchsmith.accelerate.command import CommandLine, fitted, parse_command_lin
 from torchsmith.accelerate.compiled import discard, first_that_builds, is_ready, was_tried
 from torchsmith.accelerate.formats import ClHeader, CompiledHeaders, Module
 from torchsmith.accelerate.gcc_formats import GccHeader
+from torchsmith.accelerate.linker import LLD_FLAGS, agrees, suits_lld
 from torchsmith.accelerate.msvc import parse_cl_command_line, with_own_debug_information
 from torchsmith.accelerate.plan import plan_unit
 from torchsmith.accelerate.prebuilt import UnusableCode, add_code
 from torchsmith.accelerate.prelude import Declined, NoTorchHeaders, NotReady
 from torchsmith.accelerate.speculation import SpeculativeCompile
-from torchsmith.system.files import absolute, digest, file_contains
+from torchsmith.system.files import absolute, digest
 from torchsmith.system.pace import Stopwatch
 from torchsmith.system.process import Command, Outcome, call, capture, join_words
 from torchsmith.system.report import Reporter
@@ -28,7 +29,6 @@ from torchsmith.toolchain.bundled import lld_for
 from torchsmith.toolchain.choice import Toolchain
 from torchsmith.toolchain.compiler import Compiler
 
-_NOT_FOR_LLD = re.compile(r"-(fuse-ld=.*|-ld-path=.*|flto.*|T|B|r)")
 # These name files after the object, which a command that also links would have in a temporary folder.
 _LEAVES_FILES = re.compile(r"-(MM?D|-coverage|ftest-coverage|fprofile-.*|gsplit-dwarf|save-temps.*|fstack-usage)")
 
@@ -48,7 +48,7 @@ class Driver(msgspec.Struct, frozen=True):
 
     def execute(self, words: Sequence[str]) -> int:
         command = parse_for(self.toolchain.compiler, words)
-        if not self.toolchain.accelerate or command.stops_early:
+        if not self.toolchain.accelerate or command.stops_early or _overwrites_an_input(command):
             return self._plain(words)
         if not command.links:
             return self._compile(command) if len(command.inputs) == len(command.sources) == 1 else self._plain(words)
@@ -91,8 +91,8 @@ class Driver(msgspec.Struct, frozen=True):
             tell = self.reporter.detail if is_routine or isinstance(reason, NotReady) else self.reporter.note
             tell(f"{Path(command.sources[0]).name} is compiled without acceleration: {reason}")
             return self._plain(command.words)
-        if outcome.status == 0:
-            dependencies.mend_depfile(command, headers)
+        # GCC writes one for a compile that fails, too.
+        dependencies.mend_depfile(command, headers)
         self.reporter.relay(outcome.stdout + outcome.stderr + dependencies.include_notes(command, headers))
         self.reporter.compiled(str(command.output), headers.label, watch.laps)
         return outcome.status
@@ -177,13 +177,10 @@ class Driver(msgspec.Struct, frozen=True):
 
     def _link(self, words: Sequence[str], command: CommandLine) -> int:
         """lld reads libtorch's symbols several times faster. Whatever it refuses goes to the usual linker."""
-        # Meson asks for the linker's name in this way, and must hear of the one that has the last word.
-        is_query = any(re.search(r"-Wl,(-v|--version|--help)\b", word) for word in words)
-        if not is_query and _suits_lld(command) and (lld := lld_for(self.toolchain.compiler)):
-            outcome = self._captured([f"-B{lld.parent}", "-fuse-ld=lld", "-Wl,--warn-backrefs", *words], {})
-            # GNU ld never goes back to an earlier archive, so it may fail there, or take a later definition.
-            if outcome.status == 0 and b"backward reference" not in outcome.stderr:
-                self.reporter.relay(outcome.stdout + outcome.stderr)
+        if suits_lld(command) and (lld := lld_for(self.toolchain.compiler)):
+            outcome = self._captured([f"-B{lld.parent}", *LLD_FLAGS, *words], {})
+            if agrees(outcome):
+                self.reporter.relay(outcome.stderr)
                 return 0
         return self._plain(words)
 
@@ -215,10 +212,7 @@ def _complete(unit: Path, headers: CompiledHeaders, watch: Stopwatch) -> None:
         watch.lap("adding code")
 
 
-def _suits_lld(command: CommandLine) -> bool:
-    """lld cannot read what GCC's -flto leaves in an object, and would link it as if it were empty."""
-    if any(_NOT_FOR_LLD.fullmatch(argument.option) for argument in command.arguments):
-        return False
-    archives = (Path(folder, f"lib{name}.a") for folder in command.values("-L") for name in command.values("-l"))
-    objects = [*(Path(name) for name in command.inputs if name.endswith((".o", ".a"))), *archives]
-    return not any(file_contains(path, b"__gnu_lto_slim") for path in objects)
+def _overwrites_an_input(command: CommandLine) -> bool:
+    """The compiler refuses that, unless a draft or a temporary object hides it."""
+    outputs = [path for path in map(Path, command.values("-o")) if path.is_file()]
+    return any(Path(name).is_file() and output.samefile(name) for output in outputs for name in command.inputs)

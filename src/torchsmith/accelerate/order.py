@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from torchsmith.accelerate.overloads import OwnNames, Reader, split_off_system_headers
+from torchsmith.accelerate.prelude import is_own
 from torchsmith.accelerate.preprocessed import Segment, conditions_in, read_source, words_in
 from torchsmith.accelerate.scope import unqualified_calls
 from torchsmith.accelerate.survey import HeaderSetup, Survey
@@ -36,6 +37,13 @@ def seen_by_the_headers(earlier: Sequence[Segment], survey: Survey) -> str:
     return (system and remembered("orders", key, str, lambda: find(system))) or find(own)
 
 
+def redefined_by_the_headers(prelude: Sequence[Segment], survey: Survey, torch: tuple[str, ...]) -> str:
+    """A macro of the program's that the headers define in another way, as <cmath> does M_PI."""
+    last = {name: (is_own(one, torch), rest) for one in prelude if one.is_file for name, rest in one.macro_changes()}
+    own = {name: rest for name, (is_ours, rest) in last.items() if is_ours and name in survey.macros}
+    return next((name for name, rest in own.items() if rest != survey.macros[name]), "")
+
+
 def obstacle_to_loading_first(
     prelude: Sequence[Segment], earlier: Sequence[Segment], setup: HeaderSetup, survey: Survey, torch: tuple[str, ...]
 ) -> str:
@@ -61,12 +69,14 @@ def _obstacle_in(prelude: Sequence[Segment], earlier: Sequence[Segment], setup: 
     words = words_in(f"{system}\n{own}".encode())
     if macros := {name for name in words & survey.macros.keys() - defined if survey.macros[name].strip() != name}:
         return f"it uses the name {min(macros)}, which they make a macro"
-    free = (one for one in Reader(own, survey, OwnNames()).declarations if one.kind == "function")
-    own_functions = {one.name for one in free if not one.is_in_class and not one.is_qualified}
+    reader = Reader(own, survey, OwnNames())
+    if any(map(reader.is_foreign_operator, reader.declarations)):
+        return "they may add overloads to an operator that it declares"
+    free = (one for one in reader.declarations if one.kind == "function" and not one.is_in_class)
+    bodies = "\n".join(own[one.body.start : one.body.end] for one in reader.declarations if one.body)
     # Argument-dependent lookup may add the standard library's functions to the program's own.
-    names = unqualified_calls(own) & survey.reads_outside_torch(own_functions) | _calls_with_new_overloads(
-        prelude, earlier, survey
-    )
+    names = unqualified_calls(bodies) & survey.reads_outside_torch(one.name for one in free if not one.is_qualified)
+    names |= _calls_with_new_overloads(prelude, earlier, survey)
     if names := names - _KEYWORDS:
         return f"they add overloads to its call of {min(names)}"
     if own.strip() and not _compiles_alone(prelude, setup):

@@ -18,6 +18,11 @@ from torchsmith.system.files import digest, sha256_of_bytes
 from torchsmith.system.home import remembered
 
 _CLASS_KEYS = ("struct", "class", "union", "enum")
+# The C++ standard lets its library look up no other names in the namespaces of a call's arguments.
+_CUSTOMISATION_POINTS = {
+    *("operator", "swap", "iter_swap", "iter_move", "begin", "end", "rbegin", "rend", "size"),
+    *("make_error_code", "make_error_condition", "from_stream"),
+}
 
 
 class OwnNames(msgspec.Struct):
@@ -89,6 +94,11 @@ class Reader:
         parameters = function.tokens[function.parameters]
         return tokens_in(self.text, parameters.start, parameters.end)
 
+    def is_foreign_operator(self, declaration: Declaration) -> bool:
+        """One outside any class, for types that are not the program's own."""
+        is_free = declaration.kind == "function" and not declaration.is_in_class and not declaration.is_qualified
+        return is_free and declaration.name == "operator" and not self.needs_own_type(self.parameter_words(declaration))
+
     def needs_own_type(self, words: Sequence[str]) -> bool:
         root = ""
         for previous, word in pairwise(["", *words]):
@@ -104,10 +114,11 @@ class Reader:
         if not declaration.tokens:
             return
         words, names = declaration.words[declaration.first :], self.names
-        if declaration.first and declaration.kind != "other" and not _is_specialisation(declaration):
+        is_primary = declaration.words[:2] == ["template", "<"] and not _is_specialisation(declaration)
+        if is_primary and declaration.kind != "other":
             names.templates |= set() if self._is_in_a_library(declaration) else {declaration.name}
         defined = ""
-        if declaration.kind == "class" and not _is_specialisation(declaration):
+        if declaration.kind == "class" and (is_primary or not declaration.first):
             # A library's class may be declared again, but not defined.
             defined = declaration.name if declaration.body or not self._is_in_a_library(declaration) else ""
         elif words[:1] == ["enum"]:
@@ -127,12 +138,16 @@ class Reader:
         names = [scope.name for scope in declaration.scopes if scope.kind == "namespace"]
         if declaration.kind != "other":
             names += _qualifiers(declaration)[:1]
-        return bool(names) and self.scope.namespaces.issuperset(names)
+        return bool(names) and names[0] in self.scope.namespaces and self.scope.inner_namespaces.issuperset(names)
 
     def _reaching_name(self, declaration: Declaration) -> str:
         words = declaration.words
-        if not words or ("template" in words[:2] and "<" not in words[:3]):
+        if not words or words[:2] == ["extern", "template"]:
             return ""
+        if words[0] == "template" and words[1:2] != ["<"]:
+            # Clang leaves out of an explicit instantiation the functions that prebuilt code has.
+            is_own = self.names.templates.intersection(words) or self.needs_own_type(self.all_words(declaration))
+            return "" if is_own else "an explicit instantiation"
         is_in_a_library = self._is_in_a_library(declaration)
         if declaration.kind == "other":
             return self._reaching_other(declaration, is_in_a_library=is_in_a_library)
@@ -176,7 +191,7 @@ class Reader:
         """Whether it fits an argument such as a timespec, which leads a library's call to global scope."""
         if self._may_name_a_global_type(parameters):
             return True
-        if function.name != "operator" and function.name not in self.scope.called_by_templates:
+        if function.name not in _CUSTOMISATION_POINTS:
             return False
         head = function.words[: function.first]
         any_type = {"auto", *(word for before, word in pairwise(head) if before in ("class", "typename", "..."))}
@@ -210,6 +225,8 @@ def _qualifiers(declaration: Declaration) -> list[str]:
 
 
 def _is_specialisation(declaration: Declaration) -> bool:
+    if declaration.kind == "other":
+        return False
     words, index = declaration.words, declaration.name_index
     is_partial = declaration.kind == "class" and index >= 0 and words[index + 1 : index + 2] == ["<"]
     return bool(declaration.first) and (words[:3] == ["template", "<", ">"] or is_partial)

@@ -8,7 +8,7 @@ import msgspec
 from torchsmith.accelerate.command import INCLUDE_OPTIONS, Argument, words_of
 from torchsmith.accelerate.flags import dialect, opaque_flag, without_diagnostics
 from torchsmith.accelerate.macros import command_line_macros, macros_that_matter
-from torchsmith.accelerate.order import obstacle_to_loading_first, seen_by_the_headers
+from torchsmith.accelerate.order import obstacle_to_loading_first, redefined_by_the_headers, seen_by_the_headers
 from torchsmith.accelerate.overloads import library_prefixes, outside_libraries, reaching_declaration
 from torchsmith.accelerate.prelude import (
     Declined,
@@ -61,6 +61,8 @@ def plan_unit(
         raise Declined(f"{flag} changes how headers are read")
     segments = scan(compiler, words_of(without_diagnostics(flags)), source)
     prelude = find_prelude(segments, torch)
+    if not compiler.speaks_msvc and _has_fatal_warnings_for_torch(flags):
+        raise Declined("-Werror applies to torch's own headers, since they come through -I; use -isystem for them")
     unit = _Unit(compiler, flags, include_dirs, from_variables, torch, reporter, may_wait)
     setup, survey = unit.settle(prelude)
     tests_their_macros = _tests_their_macros(prelude, setup, survey, torch)
@@ -73,6 +75,8 @@ def plan_unit(
     earlier = outside_libraries(prelude.segments, survey, libraries)
     if name := earlier and seen_by_the_headers(earlier, survey):
         raise Declined(f"{name} comes before torch's headers, and may change what they call; include torch first")
+    if name := redefined_by_the_headers(prelude.segments, survey, torch):
+        raise Declined(f"it changes the macro {name} before headers that define it; include torch first")
     needs_to_be_first = compiler.family in ("gcc", "msvc")
     if tests_their_macros:
         obstacle = "it tests a macro of theirs"
@@ -141,6 +145,14 @@ class _Unit(msgspec.Struct, frozen=True):
             if not more_folders and more_macros == macros:
                 return setup, survey
             folders, macros = folders | more_folders, more_macros
+
+
+def _has_fatal_warnings_for_torch(flags: Sequence[Argument]) -> bool:
+    """Compiled headers are system headers, whose warnings nobody sees."""
+    system = {real_folder(flag.value) for flag in flags if flag.option == "-isystem"}
+    is_fatal = [flag.option for flag in flags if flag.option in ("-Werror", "-Wno-error")][-1:] == ["-Werror"]
+    folders = (flag.value for flag in flags if flag.option == "-I" and real_folder(flag.value) not in system)
+    return is_fatal and any(map(has_torch, folders))
 
 
 def _include_dirs(flags: Sequence[Argument], compiler: Compiler) -> list[tuple[str, str]]:

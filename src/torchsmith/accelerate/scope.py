@@ -14,23 +14,22 @@ _WORD = re.compile(r"\b[A-Za-z_]\w*")
 _FUNCTION = re.compile(r"\b(\w+)\s*\(")
 _USED = re.compile(r"\busing\s+[\w:]*::(\w+)")
 _FROM_STD = re.compile(r"\busing\s+std::(\w+)")
-_UNQUALIFIED_CALL = re.compile(r"(?:[-+*/=!<?(,;{}|]|[^:]:|\breturn|\)|&&)\s*(?:::)?([A-Za-z_]\w*)\s*\(")
+_CALL = re.compile(r"(?:(\.|->|[\w>]::)\s*|\b)([A-Za-z_]\w*)\s*(?=\()")
 
 
 class GlobalScope(msgspec.Struct, frozen=True):
     namespaces: frozenset[str]
-    """Of any depth."""
+    inner_namespaces: frozenset[str]
     types: frozenset[str]
     """Classes and enumerations, and other names for them. These lead argument-dependent lookup to global scope."""
     functions: frozenset[str]
     overloads: dict[str, list[str]]
     """What a file adds to the functions of C, as <stdlib.h> adds std::abs. torch's own overloads need torch's types."""
-    called_by_templates: frozenset[str]
-    """What the standard library calls without naming a namespace, such as swap."""
 
 
 def unqualified_calls(text: str) -> set[str]:
-    return set(_UNQUALIFIED_CALL.findall(text))
+    """A declaration looks the same, and counts too."""
+    return {name for before, name in _CALL.findall(text) if not before}
 
 
 def global_scope_of(segments: Sequence[Segment]) -> GlobalScope:
@@ -47,13 +46,12 @@ def global_scope_of(segments: Sequence[Segment]) -> GlobalScope:
     pieces = re.split(r"@(\d+)@", text)
     for number, piece in zip(pieces[1::2], pieces[2::2], strict=True):
         overloads.setdefault(segments[int(number)].path, set()).update(_FROM_STD.findall(piece))
-    standard = b"\n".join(segment.text for segment in segments if "/c++/" in segment.path)
     return GlobalScope(
-        namespaces=frozenset(_WORD.findall(namespaces)),
+        namespaces=frozenset(re.findall(r"\bnamespace\s+(\w+)\b(?!\s*=)", text)),
+        inner_namespaces=frozenset(_WORD.findall(namespaces)),
         types=frozenset(_types_in(text)),
         functions=frozenset([*_FUNCTION.findall(text), *_USED.findall(text)]),
         overloads={path: sorted(names) for path, names in overloads.items() if names},
-        called_by_templates=frozenset(unqualified_calls(standard.decode(errors="replace"))),
     )
 
 

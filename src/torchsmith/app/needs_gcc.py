@@ -39,6 +39,8 @@ class _Verdict(msgspec.Struct, frozen=True):
     own_files: list[str]
     system_files: list[str]
     folders: list[str]
+    is_complete: bool
+    """After an error, any new file may be the one that was missing."""
     state: str = ""
 
     def current_state(self) -> str:
@@ -105,7 +107,7 @@ def _reason_in_source(source: Path, command: CommandLine, toolchain: Toolchain) 
     before = stamp([source])
     verdict = _ask_the_preprocessor(source, CommandLine(tuple(flags)), toolchain, os.pathsep.join(variables))
     verdict = msgspec.structs.replace(verdict, state=verdict.current_state())
-    if stamp([source]) == before:
+    if verdict.is_complete and stamp([source]) == before:
         with suppress(UnicodeError):
             save_record(record, verdict)
     return verdict.reason
@@ -118,7 +120,7 @@ def _ask_the_preprocessor(source: Path, command: CommandLine, toolchain: Toolcha
     stubs = umbrella_stubs("stubs", "with-version", _WHAT_CONDITIONS_ASK)
     flags = [f"-I{stubs}", *command.words, *(f"-idirafter{folder}" for folder in of_gcc)]
     torch = torch_prefixes([*command.values(*INCLUDE_OPTIONS), *clang.include_dirs])
-    segments = preprocess(clang, flags, str(source), language="c" if source.suffix == ".c" else "c++")[0]
+    segments, errors = preprocess(clang, flags, str(source), language="c" if source.suffix == ".c" else "c++")
     segments = [one for one in segments if not one.path.startswith((*torch, real_folder(str(stubs))))]
     is_system = {str(source): False, **{one.path: one.is_system for one in segments if one.is_file}}
     own, system = ([path for path, kind in is_system.items() if kind == wanted] for wanted in (False, True))
@@ -129,4 +131,4 @@ def _ask_the_preprocessor(source: Path, command: CommandLine, toolchain: Toolcha
     if any(_TYPE_ID.search(one.text) for one in segments if "/c++/" not in one.path):
         reason = f"{source.name} uses torch's type ids, which must be those of the compiler that built the SDK"
     folders = {*(str(Path(path).parent) for path in own), *command.values(*INCLUDE_OPTIONS)}
-    return _Verdict(reason, own, system, sorted({*folders, *search_path.split(os.pathsep)} - {""}))
+    return _Verdict(reason, own, system, sorted({*folders, *search_path.split(os.pathsep)} - {""}), not errors)
