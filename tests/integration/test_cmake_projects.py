@@ -97,9 +97,9 @@ def test_a_project_with_its_own_launcher_and_precompiled_header_keeps_the_fast_p
     need("ccache")
     more = "set_property(TARGET example PROPERTY CXX_COMPILER_LAUNCHER ccache)\n"
     project(folder, more + "target_precompile_headers(example PRIVATE <vector>)\n")
-    result = shell.torchsmith("run", "-v", "--compiler=bundled", env={"CCACHE_DIR": tmp_path / "ccache"})
+    result = shell.torchsmith("run", "-v", env={"CCACHE_DIR": tmp_path / "ccache"})
     assert (result.stdout, fast_compiles(result)) == ("4", 1)
-    assert re.search(r"ccache \S*clang\+\+", result.stderr)
+    assert re.search(r"ccache \S*c\+\+", result.stderr)
 
 
 def test_code_that_only_gcc_accepts_still_builds(shell, folder):

@@ -5,7 +5,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from support.acceleration import fast_compiles
+from support.acceleration import OUTLINE, fast_compiles
 from support.commands import need
 from support.miniature import write_tree
 from support.programs import sum_of_ones
@@ -151,8 +151,8 @@ def test_ccache_hits_and_never_returns_a_stale_object(shell, folder, cpu_sdk, tm
         write_tree(folder, {"main.cpp": main, "size.h": f"constexpr int kSize = {size};\n"})
         # ccache does not trust a file that was written in the same second.
         shell("touch", "--date=1 minute ago", "main.cpp", "size.h")
-        result = shell(*compiler, *flags, "-MD", "-c", "main.cpp", "-o", "main.o", env=VERBOSE)
-        assert is_fast(result) or compiler[0] == "ccache"
+        result = shell(*compiler, *flags, "-MD", "-c", "main.cpp", "-o", "main.o", env={"TORCHSMITH_TIMINGS": 1})
+        assert OUTLINE in result.stderr
         shell("torchsmith-c++", "main.o", "-o", "app")
         shell("./app", status=size)
         assert hits(shell) == hits_so_far

@@ -123,8 +123,6 @@ class Driver(msgspec.Struct, frozen=True):
     def _headers_for(self, command: CommandLine, watch: Stopwatch) -> CompiledHeaders:
         compiler, source = self.toolchain.compiler, command.sources[0]
         is_gcc = compiler.family == "gcc"
-        if is_gcc and any(Path(f"{name}.gch").exists() for name in command.values("-include")):
-            raise NoTorchHeaders("it has a precompiled header of its own")
         if is_gcc and self.is_reproducible:
             raise NotReady("its object must not depend on what the cache holds")
         try:
