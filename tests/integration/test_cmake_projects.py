@@ -88,7 +88,7 @@ def test_the_package_checks_the_version_and_the_stock_one_can_be_had(shell, fold
     project(folder, "find_package(Torch 2.99 REQUIRED)\n")
     assert '"2.99"' in shell.torchsmith("build", status=1).stderr
     project(folder, "set_property(TARGET example PROPERTY CXX_STANDARD 20)\n", sum_of_ones(4))
-    result = shell.torchsmith("run", "--stock-package", "-v")
+    result = shell.torchsmith("run", "--stock-package", "--compiler=bundled", "-v")
     assert "kineto" in result.stderr
     assert (result.stdout, fast_compiles(result)) == ("4", 1)
 
@@ -167,12 +167,18 @@ def test_filter_picks_googletest_cases_however_they_are_registered(shell, folder
     )
 
 
-def test_the_wrapper_serves_as_the_launcher_of_the_users_own_cmake(shell, folder, cpu_sdk):
+def test_the_wrapper_serves_as_the_launcher_of_the_users_own_cmake(finishing, folder, cpu_sdk):
     need("make")
+    shell = finishing
     write_tree(folder, {"CMakeLists.txt": TUTORIAL.replace("STANDARD 14", "STANDARD 20"), "main.cpp": sum_of_ones(4)})
     options = ("-DCMAKE_POLICY_VERSION_MINIMUM=3.5", "-DCMAKE_CXX_COMPILER_LAUNCHER=torchsmith-c++")
     shell(build_tool("cmake"), "-Bbuild", f"-DCMAKE_PREFIX_PATH={cpu_sdk}", *options)
-    assert fast_compiles(shell(build_tool("cmake"), "--build", "build", env={"TORCHSMITH_VERBOSE": 1})) == 1
+    shell(build_tool("cmake"), "--build", "build")
+    shell.torchsmith("cache", "finish")
+    assert (
+        fast_compiles(shell(build_tool("cmake"), "--build", "build", "--clean-first", env={"TORCHSMITH_VERBOSE": 1}))
+        == 1
+    )
     assert shell(folder / "build/example").stdout == "4"
 
 

@@ -63,7 +63,7 @@ def test_a_makefile_with_a_libtorch_of_its_own_keeps_it(cold, folder, cpu_sdk):
 
 def test_the_wrapper_compiles_and_links_in_one_command_and_answers_queries(shell, folder):
     write_tree(folder, {"main.cpp": sum_of_ones(4)})
-    assert is_fast(shell("torchsmith-c++", "main.cpp", "-o", "app", env=VERBOSE))
+    assert is_fast(shell("torchsmith-c++", "main.cpp", "-o", "app", env={**VERBOSE, "TORCHSMITH_CXX": "bundled"}))
     assert shell("./app").stdout == "4"
     assert shell("torchsmith-c++", "--version").stdout == shell("c++", "--version").stdout
 
@@ -73,6 +73,7 @@ def test_a_meson_project(shell, folder, cpu_sdk, tmp_path):
     # No accent here: pkgconf 1.8 puts a backslash before each of its bytes, which Meson cannot read.
     (odd_sdk := tmp_path / "my libtorch").symlink_to(cpu_sdk)
     need("meson", "pkg-config")
+    shell.environment["TORCHSMITH_CXX"] = "bundled"
     build = (
         "project('app', 'cpp')\nexecutable('app', 'main.cpp', dependencies: dependency('torch', version: '>=2.1'))\n"
     )
@@ -95,6 +96,7 @@ def test_a_meson_project(shell, folder, cpu_sdk, tmp_path):
 @pytest.mark.parametrize("is_unchanged", [True, False])
 def test_a_qmake_project(shell, folder, odd_sdk, is_unchanged):
     need("qmake6", "make")
+    shell.environment["TORCHSMITH_CXX"] = "bundled"
     main = "#include <QString>\n#undef slots\n" + sum_of_ones('QString("four").size()')
     project = "QT = core\nCONFIG += console\nSOURCES = main.cpp\n" + ("" if is_unchanged else "include(torch.pri)\n")
     write_tree(folder, {"main.cpp": main, "app.pro": project})

@@ -142,7 +142,7 @@ def test_a_debugger_stops_in_an_inline_function_of_the_real_header(finishing, cp
     steps = ("break at::Tensor::slice", "run", "info source", "backtrace")
     session = finishing("gdb", "-batch", "-nx", *(f"-ex={step}" for step in steps), "./app").stdout
     assert f"Located in {cpu_sdk}/include/ATen/core/TensorBody.h" in session
-    assert re.search(r"^\d+\s+return at::_ops::slice_Tensor::call", session, re.MULTILINE)
+    assert re.search(r"^\d+\s+inline at::Tensor Tensor::slice\(", session, re.MULTILINE)
     assert re.search(r"^#1 .* in main \(\) at .*main.cpp:9", session, re.MULTILINE)
 
 

@@ -71,6 +71,7 @@ def _finished(headers: CompiledHeaders) -> _Result | None:
         return result
     needed = (headers.product, *headers.texts, *headers.linked_files, *filter(None, [headers.code_store]))
     is_whole = all(path.is_file() for path in needed)
+    is_whole = is_whole and all(path.read_bytes() == os.fsencode(text) for path, text in headers.texts.items())
     return result if is_whole and headers.product.stat().st_size == result.size else None
 
 
@@ -79,7 +80,7 @@ def _build(headers: CompiledHeaders, toolchain: Toolchain, reporter: Reporter) -
     for abandoned in headers.folder.glob(".*"):
         abandoned.unlink()
     for path, text in headers.texts.items():
-        write_if_changed(path, text)
+        write_if_changed(path, os.fsencode(text))
     _backdate(headers.texts)
     draft = draft_of(headers.product)
     try:

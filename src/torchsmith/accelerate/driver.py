@@ -109,7 +109,7 @@ class Driver(msgspec.Struct, frozen=True):
         # A guess would leave its traces in ccache, and would be a second command in the log.
         may_guess = not self.toolchain.launcher and not self.reporter.verbose
         with early.running([*compiler.argv, *self._colour_flags] if may_guess else None):
-            headers = self._headers_for(command, watch)
+            headers = self._headers_for(command, watch, early)
             guessed = early.outcome_with(headers.use_flags)
             outcome = guessed or self._compile_with(headers, command.writing_to(early.draft))
             watch.lap("compiler")
@@ -120,7 +120,9 @@ class Driver(msgspec.Struct, frozen=True):
                 early.draft.replace(command.output)
         return headers, outcome
 
-    def _headers_for(self, command: CommandLine, watch: Stopwatch) -> CompiledHeaders:
+    def _headers_for(
+        self, command: CommandLine, watch: Stopwatch, early: SpeculativeCompile | None = None
+    ) -> CompiledHeaders:
         compiler, source = self.toolchain.compiler, command.sources[0]
         is_gcc = compiler.family == "gcc"
         if is_gcc and self.is_reproducible:
@@ -140,6 +142,9 @@ class Driver(msgspec.Struct, frozen=True):
                     raise NotReady(f"{plan.setup.umbrella} is not compiled yet")
         if not (formats := foreground_formats(plan)):
             raise Declined(f"{plan.setup.umbrella} does not compile by itself with these flags")
+        if early and not is_ready(formats[0]):
+            # It may have read what is about to be made again.
+            early.cancel()
         headers = first_that_builds(formats, self.toolchain, self.reporter)
         watch.lap("headers")
         return headers

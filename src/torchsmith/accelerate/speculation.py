@@ -34,12 +34,12 @@ class SpeculativeCompile:
         try:
             yield
         finally:
-            self._cancel()
+            self.cancel()
             self.draft.unlink(missing_ok=True)
 
     def outcome_with(self, flags: Sequence[str]) -> Outcome | None:
         if self._child is None or flags != self._guess:
-            self._cancel()
+            self.cancel()
             return None
         stdout, stderr = self._child.communicate()
         status, self._child = self._child.returncode, None
@@ -49,7 +49,7 @@ class SpeculativeCompile:
         with suppress(OSError, UnicodeError):
             save_record(self._record, flags)
 
-    def _cancel(self) -> None:
+    def cancel(self) -> None:
         if self._child:
             self._child.terminate()
             # This also waits for what a compiler driver has started, which may still write the dependency file.

@@ -10,6 +10,8 @@ from pathlib import Path
 import msgspec
 
 from torchsmith.app.folders import OWN_FILES, builds_of, check_is_ours, lock_of
+from torchsmith.app.tracking.fingerprints import RECORD
+from torchsmith.app.tracking.link_inputs import LISTS_FOLDER
 from torchsmith.app.windows import staged_dlls
 from torchsmith.system.errors import TorchsmithError
 from torchsmith.system.files import absolute
@@ -18,9 +20,9 @@ from torchsmith.system.process import capture
 from torchsmith.system.windows import unlimited
 from torchsmith.toolchain.bundled import build_tool
 
-# What CMake, CTest and Ninja write for themselves. The patterns are for paths below the build folder.
+# What torchsmith, CMake, CTest and Ninja write for themselves. The patterns are for paths below the build folder.
 _TOOLS_OWN = re.compile(
-    rf"{OWN_FILES}|\.cmake|_deps|CMakeCache\.txt|build\.ninja|\.ninja_(log|deps|lock)|compile_commands\.json"
+    rf"{OWN_FILES}|{RECORD}|{LISTS_FOLDER}|\.cmake|_deps|CMakeCache\.txt|build\.ninja|\.ninja_(log|deps|lock)|compile_commands\.json"
     r"|install_manifest\.txt"
     r"|(.*/)?(CMakeFiles|cmake_install\.cmake|CTestTestfile\.cmake|Testing/Temporary)"
 )

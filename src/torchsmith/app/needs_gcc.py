@@ -18,8 +18,9 @@ from torchsmith.recipe.flags import compile_flags
 from torchsmith.recipe.model import Recipe
 from torchsmith.system.files import absolute, digest, stamp
 from torchsmith.system.home import cache_folder, load_record, remembered, save_record
+from torchsmith.system.process import capture
 from torchsmith.toolchain.choice import Toolchain
-from torchsmith.toolchain.compiler import INCLUDE_VARIABLES
+from torchsmith.toolchain.compiler import INCLUDE_VARIABLES, Compiler
 
 _NEEDS_A_RUNTIME = re.compile(r"-(fopenmp|fsanitize=.*|-coverage|fprofile-.*)")
 # torch makes a type's id from the compiler's own spelling of its name, and the SDK has GCC's.
@@ -59,6 +60,18 @@ def reason_in_flags(flags: Sequence[str], sources: Sequence[Path], *, only_impos
         return f"{flag} needs GCC's runtime library"
     flag = None if only_impossible else gcc_only_flag(arguments)
     return f"{flag} may mean something else to Clang" if flag else ""
+
+
+def refused_machine_flag(flags: Sequence[str], clang: Compiler) -> str:
+    """GCC knows processors that Clang does not, such as the pair cortex-a72.cortex-a53."""
+
+    def is_refused(flag: str) -> bool:
+        return capture([*clang.argv, flag, "-E", "-x", "c++", "-"]).status != 0
+
+    for flag in (flag for flag in flags if flag.startswith("-m")):
+        if remembered("refused-flags", digest(clang.fingerprint, flag), bool, partial(is_refused, flag)):
+            return f"Clang does not take {flag}"
+    return ""
 
 
 def reason_in_files(inputs: Sequence[Path], flags: Sequence[str], toolchain: Toolchain, recipe: Recipe) -> str:

@@ -171,12 +171,14 @@ def _why_gcc(toolchain: Toolchain, recipe: Recipe, options: BuildOptions, source
     """What keeps the bundled Clang from building the program."""
     if not toolchain.gcc:
         return ""
-    from torchsmith.app.needs_gcc import reason_in_files, reason_in_flags
+    from torchsmith.app.needs_gcc import reason_in_files, reason_in_flags, refused_machine_flag
 
     flags = [*variable_words("CXXFLAGS"), *options.flags]
     # Whoever names it on the command line has chosen its ways. Only what it cannot do at all counts then.
     is_insisted_on = options.compiler == BUNDLED
     if reason := reason_in_flags(flags, sources, only_impossible=is_insisted_on):
+        return reason
+    if reason := refused_machine_flag([*recipe.compile_options, *flags], toolchain.compiler):
         return reason
     if is_insisted_on or not sources:
         return ""

@@ -93,6 +93,7 @@ def test_a_bundle_over_an_earlier_one(user, folder, output):
 def test_a_module_build(user, folder):
     """The compiler writes the object, so the state is what the next compile makes of the cache."""
     flags = json.loads(user.torchsmith("flags", "--json").stdout)["libs"]
+    user.environment["TORCHSMITH_CXX"] = "bundled"
     with killer(user) as run:
         for moment in count(1):
             shutil.rmtree(user.home)

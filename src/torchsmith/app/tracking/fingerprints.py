@@ -25,7 +25,7 @@ from torchsmith.system.files import digest, installed_folders
 from torchsmith.system.process import join_words
 from torchsmith.system.report import Reporter
 
-_RECORD = "torchsmith-fingerprints"
+RECORD = "torchsmith-fingerprints"
 # Those of a compile or a link. What a project's custom command reads is known only from its DEPENDS.
 _COMMAND_VARIABLES = ("words", "FLAGS", "DEFINES", "INCLUDES", "LINK_FLAGS", "LINK_PATH", "LINK_LIBRARIES")
 _TORCH_FOLDERS = ("torch", "ATen", "c10", "caffe2")
@@ -55,7 +55,7 @@ class _Record(msgspec.Struct):
 
 
 def _load(folder: Path) -> _Record:
-    record = _Record(*records.load(folder / _RECORD) or ())
+    record = _Record(*records.load(folder / RECORD) or ())
     record.outputs = {output: _Fingerprint(*fields) for output, fields in record.outputs.items()}
     return record
 
@@ -208,7 +208,7 @@ class Tracker:
                         sure = {entry: path for entry, path in found.items() if entry not in late}
                         record.searches[searched] = changes.UNKNOWN, names, patterns, sure
         plain = {output: tuple(one) for output, one in record.outputs.items()}
-        records.save(folder / _RECORD, (record.variables, plain, record.files, record.searches, record.spelt))
+        records.save(folder / RECORD, (record.variables, plain, record.files, record.searches, record.spelt))
 
     def _fingerprints(self, built: set[str], unchanged: set[str]) -> dict[str, _Fingerprint]:
         """Also for what has not been built, so that --watch knows what could mend a failure."""
