@@ -9,7 +9,7 @@ from torchsmith.toolchain.compiler import Compiler
 
 # Flags that Clang takes to mean what GCC does. An unknown flag is never assumed to be one of them.
 _SAME_IN_CLANG = re.compile(
-    r"-(D|U|I|isystem|iquote|idirafter|include|std=.*|O[0-3sg]?|g[0-3]?|ggdb\d?|gdwarf-\d|w|pipe|pthread|v"
+    r"-(D|U|I|isystem|iquote|idirafter|include|std=.*|O[0-3sg]?|g[0-2]?|ggdb[0-2]?|gdwarf-\d|w|pipe|pthread|v"
     r"|pedantic(-errors)?|W(?![ap],).*"
     r"|m(arch=.*|tune=.*|cpu=.*|64|(no-)?(avx.*|s?sse.*|fma|f16c|bmi2?|popcnt|omit-leaf-frame-pointer))"
     r"|f(no-)?(PIC|pic|PIE|pie|exceptions|rtti|omit-frame-pointer|strict-aliasing|function-sections|data-sections|plt"
