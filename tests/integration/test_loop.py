@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 
 import pytest
-from support.commands import read_until
+from support.commands import need, read_until
 from support.miniature import write_tree
 
 MAIN = (
@@ -44,6 +44,7 @@ def test_with_no_change_a_command_ends_early_and_says_the_same(shell, folder, co
 
 def test_whatever_could_change_the_result_is_noticed(shell, folder, tmp_path):
     write_tree(folder, {"main.cpp": MAIN, "n.h": "#ifndef N\n#define N 1\n#endif"})
+    need("clang++-19")
     (tools := tmp_path / "tools").mkdir()
     shell.environment["PATH"] = f"{tools}{os.pathsep}{shell.environment['PATH']}"
     command = ("build", "main.cpp", "-o", "app")
@@ -56,7 +57,7 @@ def test_whatever_could_change_the_result_is_noticed(shell, folder, tmp_path):
         return shell("./app").stdout.strip()
 
     def another_compiler():
-        write_tree(tools, {"c++": '#!/bin/sh\nexec g++ -DN=4 "$@"\n'})
+        write_tree(tools, {"c++": '#!/bin/sh\nexec clang++-19 -DN=4 "$@"\n'})
         (tools / "c++").chmod(0o755)
 
     assert after((folder / "app").unlink) == "1"

@@ -21,7 +21,8 @@ def test_kinds_that_the_cache_has_never_heard_of_count_and_go():
         (kind, 1000) for kind in ("builds", "new-folders", "records", "records", "records")
     ]
     cache.prune(2500)
-    assert len(snapshot(root)) == 2
+    # Reading a file would count as using it.
+    assert sum(path.is_file() for path in root.rglob("*")) == 2
     cache.prune(0)
     assert not snapshot(root)
 

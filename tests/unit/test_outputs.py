@@ -3,6 +3,7 @@
 import io
 import os
 import stat
+import sys
 import zipfile
 from collections import Counter
 from pathlib import Path
@@ -17,9 +18,12 @@ from torchsmith.cli.main import torchsmith
 from torchsmith.system.errors import TorchsmithError
 from torchsmith.system.outputs import check_output, drafted_output, write_outputs
 
+# Linux's loader cannot search a path with a drive.
+FOR_LINUX = (
+    [] if sys.platform == "win32" else ["--libs", "--format=shell", "--json", "--format=pkg-config", "--format=qmake"]
+)
 FORMS = [
-    *(("linux", words) for words in ("--cflags", "--libs", "--format=shell", "--json")),
-    *(("linux", f"--format={form}") for form in ("pkg-config", "qmake", "cmake")),
+    *(("linux", words) for words in ("--cflags", "--format=cmake", *FOR_LINUX)),
     *(("windows", words) for words in ("--cflags", "--libs", "--format=msbuild")),
 ]
 OWN = {
@@ -60,7 +64,7 @@ def test_flags_replaces_its_own_file_and_no_other(flags, tmp_path, system, form)
 
 
 def test_flags_takes_a_name_that_ends_in_a_slash_for_a_folder(flags, tmp_path):
-    flags("linux", "-o", "new/")
+    flags("linux", "--cflags", "-o", "new/")
     assert "-std=" in (tmp_path / "new/torch.rsp").read_text()
 
 
@@ -102,6 +106,7 @@ if hasattr(os, "mkfifo"):
         assert zipfile.ZipFile(io.BytesIO(pipe[1].read())).read("a") == b"text"
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows has no `profile`")
 def test_a_flame_graph_replaces_only_a_flame_graph(tmp_path):
     for title in ("first", "second"):
         write_outputs({tmp_path / "profile.html": flame_graph(Counter({("main",): 1}), title)}, FLAME_GRAPH)
