@@ -6,13 +6,13 @@ import shutil
 import pytest
 from support.acceleration import FASTEST, build, build_finished, fast_compiles
 from support.commands import REPOSITORY, need, snapshot
-from support.debian import unpack_original, unpack_source
+from support.debian import unpack_original
 from support.generated import generated_program
 from support.miniature import write_tree
 
 each_compiler = pytest.mark.parametrize("compiler", FASTEST)
 # Of PyTorch's own test/cpp/api.
-API_TESTS = ["tensor", "ivalue", "ordered-dict", "sequential", "expanding-array", "tensor_options", "any"]
+API_TESTS = ["tensor", "ivalue", "ordered_dict", "sequential", "expanding-array", "tensor_options", "any"]
 NMS = """\
 #include <torch/torch.h>
 #include <ops/nms.h>
@@ -57,12 +57,12 @@ def test_optimised_programs(finishing, compiler):
 
 @pytest.mark.long
 @each_compiler
-def test_pytorchs_own_api_tests(shell, cold, folder, once, shared, installed, compiler):
+def test_pytorchs_own_api_tests(shell, cold, folder, once, shared, debian_sdk, compiler):
     need("/usr/include/gtest")
-    source = once("pytorch", lambda place: unpack_source(shared, place, "pytorch", "trixie")) / "tree"
+    source = once("pytorch-1.13", lambda place: unpack_original(shared, place, "pytorch", "bookworm")) / "tree"
     shutil.copytree(source / "test/cpp", folder / "test/cpp", ignore=shutil.ignore_patterns("jit", "tensorexpr"))
     files = [f"test/cpp/api/{name}.cpp" for name in [*API_TESTS, "support"]]
-    options = (*files, "-I.", "-lgtest_main", "-lgtest", "--compiler", compiler, "--sdk", installed("2.6.0"), "-v")
+    options = (*files, "-I.", "-lgtest_main", "-lgtest", "--compiler", compiler, "--sdk", debian_sdk, "-v")
 
     def run(user, *more):
         result = user.torchsmith("run", *options, *more, "--", "--gtest_print_time=0", status=None)

@@ -48,7 +48,9 @@ def test_a_training_program_runs_after_a_move_on_nothing_but_the_system(shell, f
 
 
 def test_it_runs_once_the_sdk_and_the_store_are_gone(cold, folder, cpu_sdk):
-    sdk = shutil.copytree(cpu_sdk, folder / "sdk", copy_function=os.link)
+    # A new hard link would count as a change to the headers that other tests have compiled.
+    sdk = shutil.copytree(cpu_sdk, folder / "sdk", copy_function=os.link, ignore=shutil.ignore_patterns("include"))
+    shutil.copytree(cpu_sdk / "include", sdk / "include")
     write_tree(folder, {"main.cpp": SQUARE})
     cold.torchsmith("bundle", "main.cpp", "--sdk", sdk, "-o", "dist")
     shutil.rmtree(sdk)
