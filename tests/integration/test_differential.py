@@ -12,7 +12,7 @@ from support.miniature import write_tree
 
 each_compiler = pytest.mark.parametrize("compiler", FASTEST)
 # Of PyTorch's own test/cpp/api.
-API_TESTS = ["tensor", "ivalue", "ordered_dict", "sequential", "expanding-array", "tensor_options", "any"]
+API_TESTS = ["tensor", "module", "ordered_dict", "sequential", "expanding-array", "tensor_options", "any"]
 NMS = """\
 #include <torch/torch.h>
 #include <ops/nms.h>
@@ -59,13 +59,13 @@ def test_optimised_programs(finishing, compiler):
 @each_compiler
 def test_pytorchs_own_api_tests(shell, cold, folder, once, shared, debian_sdk, compiler):
     need("/usr/include/gtest")
-    source = once("pytorch-1.13", lambda place: unpack_original(shared, place, "pytorch", "bookworm")) / "tree"
+    source = once("pytorch-bookworm", lambda place: unpack_original(shared, place, "pytorch", "bookworm")) / "tree"
     shutil.copytree(source / "test/cpp", folder / "test/cpp", ignore=shutil.ignore_patterns("jit", "tensorexpr"))
     files = [f"test/cpp/api/{name}.cpp" for name in [*API_TESTS, "support"]]
     options = (*files, "-I.", "-lgtest_main", "-lgtest", "--compiler", compiler, "--sdk", debian_sdk, "-v")
 
     def run(user, *more):
-        result = user.torchsmith("run", *options, *more, "--", "--gtest_print_time=0", status=None)
+        result = user.torchsmith("run", *options, *more, "--", "--gtest_print_time=0", "--gtest_filter=-*CUDA*")
         return result.stdout, fast_compiles(result)
 
     expected = run(shell, "--no-accelerate")[0]

@@ -1,5 +1,6 @@
 """Reads from a failed compile's messages whether the fast path, and not the source, may be at fault."""
 
+import os
 import re
 
 from torchsmith.accelerate.formats import MODULE_NAME
@@ -31,6 +32,12 @@ def clash_in(outcome: Outcome) -> str:
 def is_refused(outcome: Outcome) -> bool:
     """GCC takes no precompiled header for a command that differs in a flag or a macro which it minds."""
     return "-Winvalid-pch" in _messages(outcome) or "=invalid-pch" in _messages(outcome)
+
+
+def redefines_torch(outcome: Outcome, torch: tuple[str, ...]) -> bool:
+    """Clang cannot merge every declaration of a module with the one that it has read from the same header."""
+    files = re.findall(r"^(.+?):\d+:\d+: error: redefinition of", _messages(outcome), re.MULTILINE)
+    return any(os.path.realpath(file).startswith(torch) for file in files)
 
 
 def is_ambiguous(outcome: Outcome) -> bool:

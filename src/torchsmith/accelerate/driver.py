@@ -201,8 +201,11 @@ def _judge(outcome: Outcome, headers: CompiledHeaders) -> None:
         raise Declined("the compiler could not use the compiled headers, which will be made again")
     if clash := blame.clash_in(outcome):
         raise Declined(f"it clashes with the compiled headers ({clash})")
-    if headers.plan.is_reordered and blame.is_ambiguous(outcome):
-        raise Declined("a name is ambiguous with torch's headers first")
+    plan = headers.plan
+    if not plan.load_first and blame.redefines_torch(outcome, plan.torch):
+        raise Declined("small torch headers and other code come before a large one; include the large one first")
+    if (plan.is_reordered or not plan.load_first) and blame.is_ambiguous(outcome):
+        raise Declined("a name is ambiguous, and other code comes before torch's headers")
 
 
 def _complete(unit: Path, headers: CompiledHeaders, watch: Stopwatch) -> None:

@@ -1,6 +1,8 @@
 """Whether the code above the include of torch's headers and those headers leave each other's meaning alone."""
 
+import re
 from collections.abc import Sequence
+from itertools import dropwhile
 
 from torchsmith.accelerate.overloads import OwnNames, Reader, split_off_system_headers
 from torchsmith.accelerate.prelude import is_own
@@ -11,6 +13,7 @@ from torchsmith.system.files import digest, sha256_of_bytes
 from torchsmith.system.home import remembered
 from torchsmith.system.process import capture
 
+_NAMES_TORCH = re.compile(rb"\b(at|c10|caffe2|torch)\s*(::|[{;])")
 _KEYWORDS = {"operator", "sizeof", "noexcept", "throw", "decltype", "static_assert", "void", "int", "__attribute__"}
 
 
@@ -56,8 +59,11 @@ def obstacle_to_loading_first(
     if not earlier:
         return ""
     last = max(index for index, one in enumerate(prelude) if one is earlier[-1])
-    if any(one.path.startswith(torch) and not one.path.endswith("version.h") for one in prelude[:last]):
-        return "it follows only some of them"
+    after_torch = dropwhile(lambda one: not one.path.startswith(torch), prelude)
+    paths = {one.path for one in earlier}
+    code = b"\n".join(one.code for one in after_torch if one.path in paths)
+    if b"(" in code and _NAMES_TORCH.search(code):
+        return "it uses torch with only some of them"
     text = b"\n".join(one.code for one in prelude[: last + 1])
     key = digest(sha256_of_bytes(text), setup.key, survey.files_stamp)
     return remembered("orders", key, str, lambda: _obstacle_in(prelude[: last + 1], earlier, setup, survey))

@@ -1,6 +1,7 @@
 """Decides which compiled headers a unit can use and still be the same program."""
 
 import os
+import re
 from collections.abc import Sequence
 
 import msgspec
@@ -92,7 +93,14 @@ def plan_unit(
     contraction = [flag.option for flag in flags if flag.option.startswith("-ffp-contract=")][-1:]
     has_fma = any(b"__FP_FAST_FMA" in segment.text for segment in prelude.segments if segment.path == "<built-in>")
     fuses = compiler.family == "gcc" and setup.is_optimised and has_fma and contraction != ["-ffp-contract=off"]
-    return Plan(setup, survey, torch, not obstacle, bool(earlier) and not obstacle, fuses, not errors)
+    return Plan(setup, survey, torch, not obstacle, bool(earlier) and not obstacle, fuses, _is_whole(errors, torch))
+
+
+def _is_whole(errors: str, torch: tuple[str, ...]) -> bool:
+    """A header of torch's that the umbrella holds is read again, and may stumble over its later macros."""
+    found = re.findall(r"^(?:(.+?):\d+:\d+: )?(fatal )?error:", errors, re.MULTILINE)
+    is_harmless = [not is_fatal and os.path.realpath(file).startswith(torch) for file, is_fatal in found]
+    return not errors or (bool(found) and all(is_harmless))
 
 
 def _whole_unit(
