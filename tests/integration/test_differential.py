@@ -62,7 +62,20 @@ def test_pytorchs_own_api_tests(shell, cold, folder, once, shared, debian_sdk, c
     source = once("pytorch-bookworm", lambda place: unpack_original(shared, place, "pytorch", "bookworm")) / "tree"
     shutil.copytree(source / "test/cpp", folder / "test/cpp", ignore=shutil.ignore_patterns("jit", "tensorexpr"))
     files = [f"test/cpp/api/{name}.cpp" for name in [*API_TESTS, "support"]]
-    options = (*files, "-I.", "-lgtest_main", "-lgtest", "--compiler", compiler, "--sdk", debian_sdk, "-v")
+    # GoogleTest tests a macro that this torch defines, so it could not come before the outline.
+    options = (
+        *files,
+        "-I.",
+        "-include",
+        "torch/torch.h",
+        "-lgtest_main",
+        "-lgtest",
+        "--compiler",
+        compiler,
+        "--sdk",
+        debian_sdk,
+        "-v",
+    )
 
     def run(user, *more):
         result = user.torchsmith("run", *options, *more, "--", "--gtest_print_time=0", "--gtest_filter=-*CUDA*")
