@@ -106,13 +106,13 @@ if hasattr(os, "mkfifo"):
         assert zipfile.ZipFile(io.BytesIO(pipe[1].read())).read("a") == b"text"
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="Windows has no `profile`")
 def test_a_flame_graph_replaces_only_a_flame_graph(tmp_path):
     for title in ("first", "second"):
         write_outputs({tmp_path / "profile.html": flame_graph(Counter({("main",): 1}), title)}, FLAME_GRAPH)
     assert "second" in (tmp_path / "profile.html").read_text()
     write_tree(tmp_path, {"index.html": "<!doctype html>\n<title>mine</title>"})
-    with pytest.raises(TorchsmithError, match=r"index\.html exists, and is not a flame graph"):
+    refusal = "profile in Visual Studio" if sys.platform == "win32" else r"index\.html exists, and is not a flame graph"
+    with pytest.raises(TorchsmithError, match=refusal):
         command("profile", "main.cpp", "-o", "index.html")
 
 

@@ -102,7 +102,8 @@ def list_entries() -> list[Entry]:
     for kind, path in _entry_paths():
         with suppress(OSError):
             status = mark_of(path).stat() if mark_of(path).exists() else path.lstat()
-            last_used = status.st_mtime if path.is_dir() else max(status.st_mtime, status.st_atime)
+            # A draft is in use while it is written to. Reading it says nothing.
+            last_used = status.st_mtime if path.is_dir() or is_draft(path) else max(status.st_mtime, status.st_atime)
             title = _TITLES.get(kind, kind) if path.is_dir() else "records"
             entries.append(Entry(title, path, _size_of(path), last_used))
     return sorted(entries, key=lambda entry: entry.last_used)
