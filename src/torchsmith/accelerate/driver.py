@@ -179,7 +179,7 @@ class Driver(msgspec.Struct, frozen=True):
             return self._link(words, command)
 
     def _link(self, words: Sequence[str], command: CommandLine) -> int:
-        """lld reads libtorch's symbols several times faster. Whatever it refuses goes to the usual linker."""
+        """lld reads libtorch's symbols several times faster. Where it might differ, the usual linker takes over."""
         if suits_lld(command) and (lld := lld_for(self.toolchain.compiler)):
             outcome = self._captured([f"-B{lld.parent}", *LLD_FLAGS, *words], {})
             if agrees(outcome):

@@ -176,8 +176,7 @@ class Reader:
         words = declaration.words[declaration.first :]
         if words[:1] == ["using"] and "=" not in words and "namespace" not in words:
             name = "operator" if "operator" in words else words[-1]
-            is_own = words[1 + (words[1:2] == ["::"]) :][:1] != ["std"] if name != words[-1] else False
-            if is_in_a_library and self.survey.reads([name]) and (is_own or name not in self.names.types):
+            if is_in_a_library and self.survey.reads([name]) and name not in self.names.types:
                 return name if not self.scope.namespaces.intersection(words) else ""
             return name if not declaration.namespace and name in self.names.reachable_if_global else ""
         declarator = words[: words.index("=")] if "=" in words else words
