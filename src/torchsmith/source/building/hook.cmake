@@ -53,7 +53,39 @@ if(TORCHSMITH_FROM_SYSTEM)
   endmacro()
 endif()
 
+if(TORCHSMITH_SLIM)
+  add_compile_options(-ffunction-sections -fdata-sections)
+  # Few kernels use AVX-512, and it would be a third copy of each.
+  foreach(attempt 1 2 3)
+    set(C_HAS_AVX512_${attempt} OFF)
+    set(CXX_HAS_AVX512_${attempt} OFF)
+  endforeach()
+endif()
+
+function(_torchsmith_slim_down)
+  get_target_property(sources torch_cpu SOURCES)
+  function(mark pattern)
+    list(FILTER sources INCLUDE REGEX "${pattern}")
+    if(sources)
+      set_source_files_properties(${sources} TARGET_DIRECTORY torch_cpu PROPERTIES ${ARGN})
+    endif()
+  endfunction()
+  # These only register kernels, for tracing, vmap and functionalization.
+  mark("/(TraceType_[0-9]+|RegisterFunctionalization_[0-9]+|BatchRules[A-Za-z]+|LegacyBatchingRegistrations)[.]cpp$"
+       HEADER_FILE_ONLY ON)
+  # These are generated again for the operators that a program uses, so their speed does not count.
+  mark("/(aten/src/ATen/Register[A-Za-z_0-9]+|VariableType_[0-9]+|ADInplaceOrViewType_[0-9]+)[.]cpp$"
+       COMPILE_OPTIONS -O0 SKIP_PRECOMPILE_HEADERS ON)
+  if(sources MATCHES "[.]AVX2[.]cpp")
+    # Only an old processor runs these.
+    mark("[.]DEFAULT[.]cpp$" COMPILE_OPTIONS -Os)
+  endif()
+endfunction()
+
 function(_torchsmith_finish)
+  if(TORCHSMITH_SLIM)
+    _torchsmith_slim_down()
+  endif()
   if(TORCHSMITH_COMMON_HEADER)
     target_precompile_headers(torch_cpu PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:${TORCHSMITH_COMMON_HEADER}>")
   endif()
