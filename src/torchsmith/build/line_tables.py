@@ -3,7 +3,6 @@
 A line is used only if the sources are as the build read them, and the new function has the very code that ran.
 """
 
-import json
 import os
 import re
 import struct
@@ -21,12 +20,11 @@ from torchsmith.binary.dwarf import Place, places_of
 from torchsmith.binary.names import is_of_a_library
 from torchsmith.build.tracking.command_inputs import absolute_search_paths
 from torchsmith.build.tracking.fingerprints import recorded_inputs, recorded_sources
-from torchsmith.build.tracking.ninja_files import full_path, read_edges
+from torchsmith.build.tracking.ninja_files import read_commands, read_edges
 from torchsmith.system.changes import changed_since, has_changed
 from torchsmith.system.errors import TorchsmithError
 from torchsmith.system.process import capture, split_args
 from torchsmith.system.report import Reporter
-from torchsmith.toolchain.bundled import build_tool
 from torchsmith.toolchain.choice import is_launcher, toolchain_of
 from torchsmith.toolchain.command import args_of, parse_command_line
 
@@ -54,10 +52,7 @@ def places_in_build(folder: Path, binary: Path, wanted: Wanted, reporter: Report
 
     if not (paths := list(filter(is_as_built, objects))):
         return {}
-    listing = json.loads(
-        capture([build_tool("ninja"), "-C", folder, "-t", "compdb"]).stdout.decode(errors="surrogateescape")
-    )
-    commands = {full_path(folder, one["output"]): one["command"] for one in listing}
+    commands = read_commands(folder)
     os.environ.update(absolute_search_paths())
     found: dict[int, list[Place]] = {}
     with reporter.step("Finding the source lines"), chdir(folder), ThreadPoolExecutor(os.cpu_count()) as pool:

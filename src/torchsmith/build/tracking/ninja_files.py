@@ -1,6 +1,7 @@
 """What Ninja knows of a build: its edges, the outputs that it has built, and the headers of each."""
 
 import os
+import json
 import re
 from collections.abc import Collection, Iterator
 from pathlib import Path
@@ -41,6 +42,13 @@ def read_edges(folder: Path) -> dict[str, Edge]:
             values = {name: _unescaped(value) for name, value in _VARIABLE.findall(variables)}
             edges |= dict.fromkeys(paths(outputs), Edge(paths(inputs.partition(" ||")[0]), values))
     return edges
+
+
+def read_commands(folder: Path) -> dict[str, str]:
+    """By the full path of each step's first output, and with the text of response files in place of their names."""
+    listing = capture([build_tool("ninja"), "-C", folder, "-t", "compdb", "-x"]).stdout
+    steps = json.loads(listing.decode(errors="surrogateescape"))
+    return {full_path(folder, one["output"]): one["command"] for one in steps}
 
 
 def _unescaped(text: str) -> str:

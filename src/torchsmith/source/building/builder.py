@@ -122,9 +122,7 @@ class Builder:
         if is_first and (absent := functions_cpuinfo_lacks(self.tree.checkout, self.plan.supply, self.plan.target)):
             self.reporter.note(f"warning: the system's cpuinfo lacks {absent[0]}, so torch_cpu is likely to fail")
         self._claim_generated_sources()
-        jobs = self.jobs + sum(self.sharing.workers.values())
-        with shared(self.sharing, self.tree, self.plan.toolchain, self.jobs, self.reporter) as environment:
-            environment = self.plan.tool_environment | environment
+        with self._compiling() as (jobs, environment):
             arguments = self.record.ninja_arguments(targets_before_install(self.tree, targets))
             _let_a_second_pass(self.tree.folder / "install_manifest.txt")
             steps = run_ninja(self.tree.folder, arguments, jobs, environment, self.tree.log, self.reporter)
@@ -133,6 +131,16 @@ class Builder:
         built = Built(targets, steps, round(time.monotonic() - start, 2), jobs, tally(self.sharing, self.tree))
         self._report(built)
         return built
+
+    def run_ninja_in(self, folder: Path) -> None:
+        """For a Ninja file of torchsmith's own that uses the tree's commands."""
+        with self._compiling() as (jobs, environment):
+            run_ninja(folder, (), jobs, environment, self.tree.log, self.reporter)
+
+    @contextmanager
+    def _compiling(self) -> Iterator[tuple[int, dict[str, str]]]:
+        with shared(self.sharing, self.tree, self.plan.toolchain, self.jobs, self.reporter) as environment:
+            yield self.jobs + sum(self.sharing.workers.values()), self.plan.tool_environment | environment
 
     def _claim_generated_sources(self) -> None:
         """Autograd's code is generated among the sources, so a tree with other operators may have written it last."""

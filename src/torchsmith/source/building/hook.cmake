@@ -55,6 +55,8 @@ endif()
 
 if(TORCHSMITH_SLIM)
   add_compile_options(-ffunction-sections -fdata-sections)
+  # As upstream has it. Debian's tree would link its shared library.
+  add_compile_definitions($<$<COMPILE_LANGUAGE:CXX>:FMT_HEADER_ONLY=1>)
   # Few kernels use AVX-512, and it would be a third copy of each.
   foreach(attempt 1 2 3)
     set(C_HAS_AVX512_${attempt} OFF)
@@ -69,13 +71,16 @@ function(_torchsmith_slim_down)
     if(sources)
       set_source_files_properties(${sources} TARGET_DIRECTORY torch_cpu PROPERTIES ${ARGN})
     endif()
+    list(JOIN sources "\n" lines)
+    set(marked "${lines}" PARENT_SCOPE)
   endfunction()
-  # These only register kernels, for tracing, vmap and functionalization.
-  mark("/(TraceType_[0-9]+|RegisterFunctionalization_[0-9]+|BatchRules[A-Za-z]+|LegacyBatchingRegistrations)[.]cpp$"
+  # These only register kernels, for tracing, vmap and functionalization. BatchRulesHelper.cpp stays.
+  mark("/(TraceType_[0-9]+|RegisterFunctionalization_[0-9]+|BatchRules[A-GI-Z][A-Za-z]+|LegacyBatchingRegistrations)[.]cpp$"
        HEADER_FILE_ONLY ON)
   # These are generated again for the operators that a program uses, so their speed does not count.
   mark("/(aten/src/ATen/Register[A-Za-z_0-9]+|VariableType_[0-9]+|ADInplaceOrViewType_[0-9]+)[.]cpp$"
        COMPILE_OPTIONS -O0 SKIP_PRECOMPILE_HEADERS ON)
+  file(WRITE "${CMAKE_BINARY_DIR}/torchsmith/selective.txt" "${marked}")
   if(sources MATCHES "[.]AVX2[.]cpp")
     # Only an old processor runs these.
     mark("[.]DEFAULT[.]cpp$" COMPILE_OPTIONS -Os)

@@ -15,6 +15,7 @@ from torchsmith.bundle.policy import stays_out
 from torchsmith.sdk import store
 from torchsmith.sdk.describe import read_sdk
 from torchsmith.sdk.layout import require_layout
+from torchsmith.sdk.unpack import LICENCE_NAME
 from torchsmith.source.building.builder import configured
 from torchsmith.source.building.cuda import find_toolkit
 from torchsmith.source.building.plan import Plan
@@ -38,15 +39,21 @@ def install_libtorch(request: Request, archive: Path | None, reporter: Reporter)
     with configured(request, reporter, lambda plan: _refuse_unfit(plan, archive)) as builder:
         plan = builder.plan
         builder.build(builder.record.installed_targets)
-        staged = _stage(plan, reporter)
-        added = _add_libraries(plan, staged)
-        _add_papers(plan, staged)
+        staged, added = stage_sdk(plan, reporter)
         path = _write_zip(staged, archive, reporter) if archive else _move_into_store(plan, staged, reporter)
         remove_tree(staged)
     if plan.tree.profile.optimise == "none":
         reporter.note("this build is not optimised. Add --release for an optimised build")
     reporter.note(f"use it as in: {join_args(['torchsmith', 'run', 'main.cpp', '--sdk', str(path)])}")
     return plan, path, added
+
+
+def stage_sdk(plan: Plan, reporter: Reporter) -> tuple[Path, list[str]]:
+    """Makes an SDK inside the built tree. Also returns the libraries that were added from outside."""
+    staged = _stage(plan, reporter)
+    added = _add_libraries(plan, staged)
+    _add_papers(plan, staged)
+    return staged, added
 
 
 def _refuse_unfit(plan: Plan, archive: Path | None) -> None:
@@ -110,6 +117,10 @@ def _add_papers(plan: Plan, staged: Path) -> None:
     (licences := staged / "share" / "licenses" / "pytorch").mkdir(parents=True, exist_ok=True)
     for path in filter(Path.is_file, (checkout.root / name for name in ("LICENSE", "NOTICE"))):
         shutil.copyfile(path, licences / path.name)
+    for path in checkout.root.glob("third_party/*/*"):
+        if LICENCE_NAME.fullmatch(path.name) and path.is_file():
+            (licences.parent / path.parent.name).mkdir(exist_ok=True)
+            shutil.copyfile(path, licences.parent / path.parent.name / path.name)
 
 
 def _files_in(staged: Path) -> dict[str, Path]:

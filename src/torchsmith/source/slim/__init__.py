@@ -1,0 +1,1 @@
+"""A program with only the parts of libtorch that it uses, for `bundle --slim`."""

@@ -1,0 +1,89 @@
+"""Links a program again, with the objects of a slim build in place of libtorch's shared libraries."""
+
+import os
+import re
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import chdir
+from pathlib import Path
+
+from torchsmith.binary.library import binary_if_readable
+from torchsmith.build.runner import run_tool
+from torchsmith.build.tracking.link_inputs import LIST_OPTION
+from torchsmith.build.tracking.ninja_files import read_commands
+from torchsmith.source.checkout.assumptions import Assumption
+from torchsmith.source.slim.commands import compiler_command
+from torchsmith.system.errors import BuildFailedError
+from torchsmith.system.process import Command
+from torchsmith.system.report import Reporter
+from torchsmith.toolchain.command import Argument, CommandLine
+
+_OWN_LIBRARIES = ("libc10.so", "libtorch_cpu.so")
+# What such an object registers as the program starts would keep much code. It is linked only if something calls it.
+_ON_DEMAND = r"/csrc/(lazy|jit/(runtime/static|tensorexpr|mobile|codegen|backends))/|/ATen/functorch/"
+_QUANTIZED = r"/native/(quantized|ao_sparse)/|/native/RNN\.cpp"
+_VECTOR_CODE = re.compile(r"\.(AVX\w*|SVE\w*|VSX|ZVECTOR)\.cpp\.o$")
+
+
+def libtorch_inputs(tree: Path, replacements: Mapping[str, Path], operators: Collection[str]) -> list[str]:
+    """The linker's arguments for all of libtorch. `replacements` has an object for some of the tree's own."""
+    commands = {os.path.basename(output): text for output, text in read_commands(tree).items()}  # noqa: PTH119
+    Assumption.LIBRARY_FOLDER.check(commands.keys() >= set(_OWN_LIBRARIES), "the build has no such libraries")
+    inputs = [one for name in _OWN_LIBRARIES for one in _inputs_of(compiler_command(commands[name])[1], tree)]
+    objects = [str(replacements.get(one, one)) for one in inputs if one.endswith(".o")]
+    libraries = [one for one in dict.fromkeys(inputs) if not one.endswith((".o", *_OWN_LIBRARIES))]
+    is_quantized = any("quantiz" in name or name.startswith("sparse::") for name in operators)
+    on_demand = re.compile(_ON_DEMAND if is_quantized else f"{_ON_DEMAND}|{_QUANTIZED}")
+    # The linker keeps its first copy of an inline function, which must be one that every processor can run.
+    vector = [path for path in objects if _VECTOR_CODE.search(path)]
+    plain = [path for path in objects if path not in vector]
+    return [
+        *(path for path in plain if not on_demand.search(path)),
+        *("-Wl,--start-lib", *(path for path in plain if on_demand.search(path)), *vector, "-Wl,--end-lib"),
+        "-Wl,--push-state,--as-needed",
+        *(one for library in libraries for one in _static_if_possible(library)),
+        "-Wl,--pop-state",
+    ]
+
+
+def _parts(argument: Argument) -> list[str]:
+    text = "".join(argument.args)
+    return text.split(",")[1:] if text.startswith("-Wl,") else [text]
+
+
+def _inputs_of(command: CommandLine, tree: Path) -> Iterator[str]:
+    """Its objects and libraries. No archive is linked whole."""
+    for part in (part for argument in command.arguments if argument.option != "-o" for part in _parts(argument)):
+        if part.startswith("-l") or part == "-pthread":
+            yield part
+        elif not part.startswith("-") and re.search(r"\.(o|a|so[.\d]*)$", part) and (tree / part).is_file():
+            yield os.path.normpath(tree / part)
+
+
+def _static_if_possible(library: str) -> list[str]:
+    """An archive does not name the libraries that it needs, but its shared twin does."""
+    path = Path(library)
+    if path.suffix != ".so" or not path.with_suffix(".a").is_file() or not (shared := binary_if_readable(path)):
+        return [library]
+    needed = (path.with_name(name) for name in shared.needed if not name.startswith(("ld-", "libc.")))
+    return [str(path.with_suffix(".a")), *(str(one) for one in needed if one.is_file())]
+
+
+def link_again(
+    folder: Path, program: Path, output: Path, first: Sequence[str], dropped: Path | None, reporter: Reporter
+) -> None:
+    """Repeats a link of the build in `folder`, with `first` before its arguments and no library from `dropped`."""
+    tool, command = compiler_command(read_commands(folder)[str(program)])
+    args = [arg for argument in command.arguments if argument.option != "-o" for arg in _kept(argument, dropped)]
+    output.parent.mkdir(parents=True, exist_ok=True)
+    with chdir(folder):
+        failure = BuildFailedError(f"{program.name} could not be linked with the slim libtorch")
+        run_tool(Command((*tool, *first, *args, "-o", str(output))), f"Linking {program.name}", failure, reporter)
+
+
+def _kept(argument: Argument, dropped: Path | None) -> Sequence[str]:
+    def is_kept(part: str) -> bool:
+        is_dropped = dropped and (Path(part).parent == dropped or re.fullmatch("-l(c10|torch|torch_cpu)", part))
+        return not is_dropped and not part.startswith(LIST_OPTION)
+
+    kept = list(filter(is_kept, parts := _parts(argument)))
+    return argument.args if kept == parts else [",".join(["-Wl", *kept])] if kept else []
