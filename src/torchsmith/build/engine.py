@@ -58,8 +58,12 @@ def build(
     output: str | Path | None = None,
     program: str | None = None,
     to_run: bool = False,
+    settings_in: Path | None = None,
 ) -> Built:
-    """With `program` or `to_run`, a project builds one program and what that needs."""
+    """With `program` or `to_run`, a project builds one program and what that needs.
+
+    `settings_in` is the user's folder, for loose sources that are torchsmith's own.
+    """
     if folder := project_named_by(paths):
         if options.python_module:
             raise UsageError(
@@ -71,7 +75,7 @@ def build(
         return build_cmake(folder, options, reporter, Path(output) if output else None, program, only_one=only_one)
     if program or options.stock_package:
         raise UsageError("--bin and --stock-package are for a CMake project", "Leave them out for loose files.")
-    return _build_loose(paths, options, reporter, output)
+    return _build_loose(paths, options, reporter, output, settings_in)
 
 
 def project_named_by(paths: Sequence[Path]) -> Path | None:
@@ -84,9 +88,12 @@ def project_named_by(paths: Sequence[Path]) -> Path | None:
 
 
 @serving()
-def _build_loose(paths: Sequence[Path], options: BuildOptions, reporter: Reporter, output: str | Path | None) -> Built:
+def _build_loose(
+    paths: Sequence[Path], options: BuildOptions, reporter: Reporter, output: str | Path | None, folder: Path | None
+) -> Built:
     sources = check_sources(paths)
-    setup = set_up(sources[0].parent, options, reporter, sources=sources)
+    folder = folder or sources[0].parent
+    setup = set_up(folder, options, reporter, sources=sources)
     module = name_module(setup.python, sources[0], output) if setup.python else None
     plan = plan_loose(sources, setup, _with_input_check(setup, options, reporter), reporter, module)
     output, kind = (module.destination, MODULE) if module else (output, PROGRAM)
@@ -104,7 +111,7 @@ def _build_loose(paths: Sequence[Path], options: BuildOptions, reporter: Reporte
         if module:
             module.check_entry_point(plan.program, [*plan.objects, *plan.libraries])
         deliver(plan.program, destination, kind)
-    files = setup_inputs(sources[0].parent, setup, options, is_project=False) if result == destination else None
+    files = setup_inputs(folder, setup, options, is_project=False) if result == destination else None
     repeat = Repeat([*files, *map(absolute, paths)], [tracker.inputs], plan.build.commands[0].argv) if files else None
     return Built(setup, plan.build, {plan.name: result}, False, tracker.reasons, repeat)
 

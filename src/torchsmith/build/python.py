@@ -77,6 +77,11 @@ def users_python() -> Python:
     return describe_python(program, _ask(program))
 
 
+def users_interpreter(named: Path | None) -> Interpreter:
+    """For running it, which needs no headers."""
+    return _ask(named or _find_interpreter())
+
+
 def _find_interpreter() -> Path:
     for variable in ("VIRTUAL_ENV", "CONDA_PREFIX"):
         if prefix := os.environ.get(variable):
@@ -90,7 +95,7 @@ def _find_interpreter() -> Path:
     for name in ("python", "python3") if os.name == "nt" else ("python3", "python"):
         if on_path := find_program(name):
             return absolute(on_path)
-    raise TorchsmithError("--python needs a Python, and PATH has no python3", f"Install one, or {_ACTIVATE}.")
+    raise TorchsmithError("this needs a Python, and PATH has no python3", f"Install one, or {_ACTIVATE}.")
 
 
 def _ask(program: Path) -> Interpreter:
