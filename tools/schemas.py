@@ -12,12 +12,16 @@ from torchsmith.ops.diagnose import Check, Doctor, Explain
 from torchsmith.ops.documents import Build, Changed, Removed, WouldInstall, WouldRun
 from torchsmith.ops.exec import BuildVariables
 from torchsmith.ops.flags import Flags
+from torchsmith.ops.model import ModelRun, ModelShow
 from torchsmith.ops.sdks import SdkInstall, SdkList, SdkListAvailable, SdkShow
 from torchsmith.ops.source import SourceBuild, SourceInstall, SourceOptions, SourceSetup
 
 DOCUMENTS: dict[str, type] = {
     "build": Build,
     "bundle": Bundle,
+    "model-export": ModelShow,
+    "model-run": ModelRun,
+    "model-show": ModelShow,
     "new": Changed,
     "clean": Removed,
     "cache-info": CacheInfo,

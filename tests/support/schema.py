@@ -26,7 +26,7 @@ def check_output(words, output):
     words = list(takewhile("--".__ne__, words))
     if "--json" not in words or not output:
         return
-    document, name = json.loads(output), "-".join(words[: 2 if words[0] in ("sdk", "cache", "source") else 1])
+    document, name = json.loads(output), "-".join(words[: 2 if words[0] in ("sdk", "cache", "source", "model") else 1])
     if "would_install" in document:
         name = "would-install"
     elif "--dry-run" in words and name in ("source-build", "source-install"):

@@ -13,12 +13,12 @@ MAGIC = b"\x7fELF"
 
 _MACHINES = {62: "x86_64", 183: "aarch64", 3: "x86", 40: "armv7", 21: "ppc64", 22: "s390x", 243: "riscv"}
 _ET_REL, _ET_EXEC = 1, 2
-_PT_TLS, _PT_GNU_STACK = 7, 0x6474E551
+_PT_TLS, PT_GNU_STACK = 7, 0x6474E551
 DT_NEEDED, DT_STRTAB, DT_SONAME, DT_RPATH, DT_RUNPATH, _DT_FLAGS = 1, 5, 14, 15, 29, 30
 _DT_FLAGS_1, _DT_VERDEF, _DT_VERNEED = 0x6FFFFFFB, 0x6FFFFFFC, 0x6FFFFFFE
 _DF_STATIC_TLS, _DF_1_NODEFLIB, _DF_1_PIE = 0x10, 0x800, 0x8000000
 _SHT_VERSYM = 0x6FFFFFFF
-_PF_X = _VER_FLG_BASE = _STB_GLOBAL = 1
+PF_X = _VER_FLG_BASE = _STB_GLOBAL = 1
 _VER_FLG_WEAK, _SHF_EXECINSTR = 2, 4
 _VERSION_INDEX = 0x7FFF
 _SHT_RELA, _SHF_WRITE, _STT_FUNC, _STT_SECTION, _STT_FILE, _STV_HIDDEN = 4, 1, 2, 3, 4, 2
@@ -71,7 +71,7 @@ class Elf(Tables):
             interpreter=text_at(self.data, of_type[PT_INTERP].offset) if has_interpreter else "",
             versions_needed=needed,
             versions_defined=tuple(self._defined_versions()),
-            has_executable_stack=_PT_GNU_STACK in of_type and bool(of_type[_PT_GNU_STACK].flags & _PF_X),
+            has_executable_stack=PT_GNU_STACK in of_type and bool(of_type[PT_GNU_STACK].flags & PF_X),
             static_tls_bytes=of_type[_PT_TLS].memory_size if has_static_tls else 0,
         )
 

@@ -44,7 +44,7 @@ class Tensor(msgspec.Struct, frozen=True):
     """In the example."""
     device: str = "cpu"
     dynamic: tuple[str, ...] = ()
-    """For each dimension: empty if its size is fixed, or else its name. In an output, ? is any other size that varies."""
+    """For each dimension: empty if its size is fixed, or else its name. An output has ? for another that varies."""
     tolerance: float = 0
     """For an output: the largest absolute difference from Python that passes."""
 

@@ -108,20 +108,22 @@ def check(
     from torchsmith.diagnose.packages.check import check_packages
     from torchsmith.diagnose.packages.environment import Environment
 
-    def surroundings(own: Target) -> Surroundings:
-        if not (options.sdk.target or options.glibc or options.sysroot):
-            return surroundings_here(own)
-        from torchsmith.build.floor import surroundings_for
-
-        cpu = options.sdk.board.cpu if options.sdk.board else None
-        return surroundings_for(options.for_target(options.sdk.target or own).system_request, cpu)
-
-    sdk = _named_sdk(options.sdk, options.policy, reporter)
+    sdk, surroundings = _named_sdk(options.sdk, options.policy, reporter), partial(surroundings_of, options)
     packages = [one for one in named if _is_package(one)]
     checked, findings = Checker(sdk, surroundings).check([one for one in named if one not in packages])
     if named and not packages:
         return checked, [], findings
     return checked, check_packages(packages, Environment(python), sdk, surroundings, reporter), findings
+
+
+def surroundings_of(options: "BuildOptions", own: Target) -> Surroundings:
+    """Where a file that was made for `own` is to load."""
+    if not (options.sdk.target or options.glibc or options.sysroot):
+        return surroundings_here(own)
+    from torchsmith.build.floor import surroundings_for
+
+    cpu = options.sdk.board.cpu if options.sdk.board else None
+    return surroundings_for(options.for_target(options.sdk.target or own).system_request, cpu)
 
 
 def _is_package(named: Path) -> bool:
