@@ -182,7 +182,11 @@ def choose_tools(tree: Tree, request: Request, choices: Choices, reporter: Repor
     for prefix in choices.prefixes:
         if not (prefix / "include").is_dir():
             raise UsageError(f"--prefix names {prefix}, which has no include folder", "Name a folder such as /opt/x.")
-    wanted = with_target(SdkRequest(), request.target, tree.checkout.root) if request.target else SdkRequest()
+    wanted = SdkRequest()
+    if request.target and request.board:
+        wanted = SdkRequest(target=request.board.target, board=request.board, board_name=request.target)
+    elif request.target:
+        wanted = with_target(wanted, request.target, tree.checkout.root)
     options = BuildOptions(wanted, request.offline, request.dry_run, glibc=choices.glibc, sysroot=choices.sysroot)
     board, settings = wanted.board, tree.project.settings
     named = {

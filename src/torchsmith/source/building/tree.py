@@ -13,6 +13,7 @@ from torchsmith.source.checkout.describe import OWN_FOLDER, Checkout, find_check
 from torchsmith.system.errors import TorchsmithError, UsageError
 from torchsmith.system.files import absolute
 from torchsmith.system.home import load_record
+from torchsmith.toolchain.boards import Board
 
 UNCHECKED_MANIFEST = "torchsmith/unchecked.ninja"
 
@@ -57,6 +58,8 @@ class Request(msgspec.Struct, frozen=True):
     sanitizers: tuple[str, ...] = ()
     debug_files: tuple[Path, ...] = ()
     undo_debug_files: bool = False
+    board: Board | None = None
+    """What `target` names, if a project outside the checkout defines it."""
 
 
 class Fallback(msgspec.Struct, frozen=True):
