@@ -116,8 +116,8 @@ def activate(python_with_torch, shell, tmp_path):
 @pytest.fixture(scope="session")
 def conda_mirror(once, shared):
     for_boards = [f"{part}-aarch64" for part in ("glibc-2.28", "gcc-runtime", "gcc-headers", "zlib")]
-    for_this = [f"{part}-x86_64" for part in ("glibc-2.28", "gcc-runtime", "zlib", "vc-runtime")]
-    with serving(once("conda-forge", lambda folder: download_parts(shared, folder, *for_boards, *for_this))) as server:
+    for_this = [f"{part}-x86_64" for part in ("glibc-2.28", "glibc-2.34", "gcc-runtime", "zlib", "vc-runtime")]
+    with serving(once("parts", lambda folder: download_parts(shared, folder, *for_boards, *for_this))) as server:
         yield server
 
 

@@ -36,6 +36,9 @@ def tags_needed(binaries: Iterable[Binary]) -> set[str]:
 
 def above_floor(loads: LoadMap) -> Iterator[tuple[Loaded, str]]:
     """Each file that needs a newer glibc than a system has of which only that number is known."""
+    root = loads.surroundings.system_root
     for loaded in loads.files if loads.surroundings.glibc else ():
-        if glibc_needed([loaded.binary]) > loads.surroundings.glibc:
+        # Red Hat's 2.34 took symbols of 2.35 into its loader, and its libc.so.6 needs them.
+        is_glibcs_own = root and loaded.path.is_relative_to(root) and "GLIBC_PRIVATE" in tags_needed([loaded.binary])
+        if glibc_needed([loaded.binary]) > loads.surroundings.glibc and not is_glibcs_own:
             yield loaded, newest_tag(tags_needed([loaded.binary]), "GLIBC_")

@@ -1,22 +1,29 @@
-"""Writes a bundle as .tar.gz or .zip. No time, owner or order of this machine gets in, so the bytes repeat."""
+"""Writes a bundle as an archive. No time, owner or order of this machine gets in, so the bytes repeat."""
 
 import gzip
 import io
+import os
 import shutil
 import stat
 import tarfile
 import zipfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime
 from pathlib import Path, PurePosixPath
-from typing import BinaryIO, NamedTuple
+from typing import BinaryIO, NamedTuple, cast
 
 from torchsmith.bundle.contents import MANIFEST
 from torchsmith.system.archive import shows_damage
 from torchsmith.system.outputs import OutputKind, is_stream
 
-# 1980, the earliest that a zip file can say.
-_TIME = 315532800
-_LEVEL = 6
+IMAGE_SUFFIX = ".oci.tar"
+TIME = datetime(1980, 1, 1, tzinfo=UTC)
+"""The earliest that a zip file can say."""
+
+_ZSTD_SUFFIXES = (".tar.zst", ".tzst")
+_ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
+_GZIP_LEVEL, _ZSTD_LEVEL = 6, 9
 
 
 class Member(NamedTuple):
@@ -25,31 +32,60 @@ class Member(NamedTuple):
     mode: int = 0o644
     link: str = ""
 
+    @property
+    def is_folder(self) -> bool:
+        return self.path.endswith("/")
+
+
+def is_image(output: Path) -> bool:
+    return output.name.lower().endswith(IMAGE_SUFFIX)
+
 
 def is_packed(output: Path) -> bool:
     """Whether a bundle goes there as an archive. A device or a pipe can take nothing else."""
-    return output.name.lower().endswith((".tar.gz", ".tgz", ".zip")) or is_stream(output)
+    return output.name.lower().endswith((".tar.gz", ".tgz", ".zip", *_ZSTD_SUFFIXES, IMAGE_SUFFIX)) or is_stream(output)
 
 
-def write_archive(members: Iterable[Member], stream: BinaryIO, *, as_zip: bool) -> None:
+def write_archive(members: Iterable[Member], stream: BinaryIO, *, as_zip: bool, name: str = "") -> None:
+    """A tar file's `name` says how it is compressed."""
     if as_zip:
         with zipfile.ZipFile(stream, "w") as archive:
             for member in members:
                 _add_to_zip(archive, member)
-        return
-    with (
-        gzip.GzipFile("", "wb", _LEVEL, stream, mtime=0) as packed,
-        tarfile.open(fileobj=packed, mode="w", format=tarfile.GNU_FORMAT, encoding="utf-8") as tar,
-    ):
+    elif name.lower().endswith(IMAGE_SUFFIX):
+        write_tar(members, stream)
+    else:
+        with (_zstd_packed if name.lower().endswith(_ZSTD_SUFFIXES) else gzipped)(stream) as packed:
+            write_tar(members, packed)
+
+
+@contextmanager
+def gzipped(stream: BinaryIO) -> Iterator[BinaryIO]:
+    with gzip.GzipFile("", "wb", _GZIP_LEVEL, stream, mtime=0) as packed:
+        yield cast(BinaryIO, packed)
+
+
+@contextmanager
+def _zstd_packed(stream: BinaryIO) -> Iterator[BinaryIO]:
+    import zstandard
+
+    # Any number of worker threads gives the same bytes, but none gives others.
+    compressor = zstandard.ZstdCompressor(_ZSTD_LEVEL, write_checksum=True, threads=min(os.cpu_count() or 1, 8))
+    with compressor.stream_writer(stream, closefd=False) as packed:
+        yield packed
+
+
+def write_tar(members: Iterable[Member], stream: BinaryIO, form: int = tarfile.GNU_FORMAT) -> None:
+    with tarfile.open(fileobj=stream, mode="w|", format=form, encoding="utf-8") as tar:
         for member in members:
-            add_to_tar(tar, member, _TIME)
+            add_to_tar(tar, member, int(TIME.timestamp()))
 
 
 def add_to_tar(archive: tarfile.TarFile, member: Member, time: int) -> None:
     entry = tarfile.TarInfo(member.path)
     entry.mode, entry.mtime = member.mode, time
-    if member.link:
-        entry.type, entry.linkname = tarfile.SYMTYPE, member.link
+    if member.link or member.is_folder:
+        entry.type, entry.linkname = tarfile.SYMTYPE if member.link else tarfile.DIRTYPE, member.link
         archive.addfile(entry)
         return
     with _opened(member) as content:
@@ -77,17 +113,28 @@ def _opened(member: Member) -> io.BufferedIOBase:
 def holds_a_bundle(path: Path) -> bool:
     """The manifest is the first member, so nothing large is read."""
     try:
-        if zipfile.is_zipfile(path):
-            with zipfile.ZipFile(path) as archive:
-                names = archive.namelist()[:1]
-        else:
-            with tarfile.open(path) as tar:
-                names = [first.name for first in [tar.next()] if first]
+        with path.open("rb") as stream:
+            names = _first_name(stream)
     except Exception as error:
         if not shows_damage(error):
             raise
         return False
     return any(PurePosixPath(name).name == MANIFEST for name in names)
+
+
+def _first_name(stream: BinaryIO) -> list[str]:
+    """The start tells the format. A tar file may end as a zip file does, if it holds a model that does not compress."""
+    start = stream.read(len(_ZSTD_MAGIC))
+    stream.seek(0)
+    if start.startswith(b"PK"):
+        with zipfile.ZipFile(stream) as archive:
+            return archive.namelist()[:1]
+    if start == _ZSTD_MAGIC:
+        import zstandard
+
+        stream = zstandard.ZstdDecompressor().stream_reader(stream)
+    with tarfile.open(fileobj=stream, mode="r|*") as tar:
+        return [first.name for first in [tar.next()] if first]
 
 
 def holds_a_source_build(path: Path) -> bool:

@@ -14,7 +14,7 @@ from torchsmith.binary.loader.model import Absent, LoadMap, Surroundings, surrou
 from torchsmith.binary.loader.system import VC_RUNTIME
 from torchsmith.binary.loader.walk import load_map
 from torchsmith.binary.model import Binary
-from torchsmith.bundle.policy import stays_out
+from torchsmith.bundle.policy import stays_out, stays_out_of_an_image
 from torchsmith.diagnose.files import BUNDLE_MANIFEST
 from torchsmith.diagnose.files.aoti import Package, is_package, unpacked
 from torchsmith.diagnose.sdks import TORCH_LIBRARY, sdk_around
@@ -27,7 +27,7 @@ MAX_INCLUDED_FILES = 200_000
 # Control characters, and bytes that are not UTF-8.
 _UNPORTABLE = re.compile(r"[\x00-\x1f\ud800-\udfff]")
 
-Role = Literal["program", "library", "opened-by-name", "included", "licence"]
+Role = Literal["program", "library", "opened-by-name", "included", "licence", "system"]
 
 
 class Item(msgspec.Struct, frozen=True):
@@ -50,6 +50,7 @@ class Search(msgspec.Struct, frozen=True):
     """Patterns for the names of libraries that the user leaves to the target."""
     supply: Callable[[str], Path | None] = lambda name: None
     """Gives a library that the target is not trusted to have, where this machine has none for it either."""
+    is_for_image: bool = False
 
 
 class Contents(msgspec.Struct, frozen=True):
@@ -194,6 +195,8 @@ class _Gathering:
 
     def _stays_out(self, name: str, found: Path | None) -> bool:
         plain = PurePosixPath(name).name if self.target.system == "linux" else name
+        if self.search.is_for_image:
+            return stays_out_of_an_image(plain, found, self.search.sysroot)
         return stays_out(self.target.system, plain, found, self.search.sysroot)
 
     def _is_excluded(self, name: str) -> bool:

@@ -11,6 +11,7 @@ from torchsmith.binary.rewrite import elf, macho
 from torchsmith.binary.rewrite.strip import can_be_stripped, strip
 from torchsmith.bundle.archives import Member
 from torchsmith.bundle.contents import Contents, Item
+from torchsmith.bundle.policy import CXX_RUNTIME
 from torchsmith.system.cache import hold, mark_of
 from torchsmith.system.files import digest, draft_of, remove_tree, sha256_of
 from torchsmith.system.home import cache_folder, load_record, locked, remembered, save_record, stamp
@@ -65,6 +66,9 @@ def _edits_for(item: Item, contents: Contents) -> _Edits:
     binary = item.binary
     if binary is None or binary.target.system == "windows":
         return _Edits()
+    if item.role == "system":
+        # Debuggers and valgrind need the symbols of glibc's own files.
+        return _Edits(PurePosixPath(item.path).name in CXX_RUNTIME and can_be_stripped(item.source))
     is_linux = binary.target.system == "linux"
     origin = "$ORIGIN" if is_linux else "@loader_path"
     # The loader looks in the program's folders for a library that is opened by its bare name.

@@ -9,6 +9,7 @@ import msgspec
 from torchsmith.binary.loader.system import VC_RUNTIME, is_part_of
 from torchsmith.binary.versions import newest_tag, tags_needed
 from torchsmith.bundle.contents import Contents, Role
+from torchsmith.bundle.image_system import x86_level_of
 from torchsmith.bundle.policy import CXX_RUNTIME
 from torchsmith.sdk.gpu import oldest_driver
 from torchsmith.system.text import dotted
@@ -66,13 +67,15 @@ def requirements_of(contents: Contents, cpu: str | None) -> Requirements:
     linker = max(binary.linker_version for binary in binaries)
     features = sorted({name for package in contents.packages for name in package.cpu_features})
     gpu_code = sorted({code for package in contents.packages for code in package.gpu_code})
+    levels = [*(level for name, level in _X86_LEVELS.items() if name in features), x86_level_of(contents)]
+    has_glibc = any(item.role == "system" for item in contents.items)
     return Requirements(
-        glibc=newest_tag(tags, "GLIBC_").removeprefix("GLIBC_") or None,
+        glibc=None if has_glibc else newest_tag(tags, "GLIBC_").removeprefix("GLIBC_") or None,
         libstdcxx=(newest_tag(tags, "GLIBCXX_") or None) if CXX_RUNTIME[0] in outside else None,
         vc_runtime=dotted(linker) if any(map(VC_RUNTIME.fullmatch, outside)) else None,
         macos=dotted(max(binary.oldest_system for binary in binaries)) or None,
         nvidia_driver=str(oldest_driver((max(cuda), 0))) if cuda else None,
-        cpu=cpu or next((level for name, level in _X86_LEVELS.items() if name in features), None),
+        cpu=cpu or max(filter(None, levels), default=None),
         libraries=tuple(name for name in outside if not is_part_of(system, name) and not VC_RUNTIME.fullmatch(name)),
         cpu_features=tuple(features),
         gpu_architectures=tuple(map(str, gpu_code)),

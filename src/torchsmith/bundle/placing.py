@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
 from torchsmith.binary.library import format_of
-from torchsmith.bundle.archives import BUNDLE_ARCHIVE, Member, is_packed
+from torchsmith.bundle.archives import BUNDLE_ARCHIVE, Member, is_image, is_packed
 from torchsmith.bundle.contents import MANIFEST
 from torchsmith.bundle.manifest import Listed, files_in
 from torchsmith.system.errors import TorchsmithError, UsageError
@@ -24,11 +24,13 @@ _LARGEST_MANIFEST = 1 << 28
 
 def earlier_files(output: Path) -> Sequence[Listed]:
     """Those of the bundle that is there now. Anything else that is there is refused."""
+    if is_packed(output) and ".oci" in map(str.lower, output.suffixes[-3:]) and not is_image(output):
+        raise _unknown_archive(output)
     if is_packed(output):
         check_output(output, BUNDLE_ARCHIVE)
         return ()
     if output.suffix.lower() in _OTHER_ARCHIVES:
-        raise UsageError(f"{output.name} is a kind of archive that torchsmith does not write", "Use .tar.gz or .zip.")
+        raise _unknown_archive(output)
     if not os.path.lexists(output):
         return ()
     if (output / MANIFEST).is_file():
@@ -39,6 +41,11 @@ def earlier_files(output: Path) -> Sequence[Listed]:
     if files is None:
         raise TorchsmithError(f"{output} exists, and is not a bundle", "Give -o a new name, or remove it yourself.")
     return files
+
+
+def _unknown_archive(output: Path) -> UsageError:
+    cause = f"{output.name} is a kind of archive that torchsmith does not write"
+    return UsageError(cause, "Use .tar.gz, .tar.zst or .zip, or .oci.tar for a container image.")
 
 
 def writable_folder_of(path: Path) -> Path:
@@ -67,6 +74,9 @@ def scratch_for(output: Path) -> Path:
 def write_folder(members: Iterable[Member], folder: Path) -> None:
     for member in members:
         (path := folder / member.path).parent.mkdir(parents=True, exist_ok=True)
+        if member.is_folder:
+            path.mkdir(exist_ok=True)
+            continue
         if member.link and os.name != "nt":
             path.symlink_to(member.link)
             continue

@@ -13,15 +13,27 @@ CXX_RUNTIME = ("libstdc++.so.6", "libgcc_s.so.1")
 # These must match the machine's display server, sound server or drivers.
 _DESKTOP = re.compile(
     r"lib(E?GL|GLX|GLdispatch|GLESv2|OpenGL|OpenCL|vulkan|drm|gbm|glapi|X11|X11-xcb|xcb|xcb-dri[23]|wayland-client"
-    r"|asound|jack|pipewire-[\d.]+|udev|nvidia-[\w-]+|nvcuvid|nvdla_\w+|nvrm_\w+|cudla)\.so[.\d]*"
+    r"|asound|jack|pipewire-[\d.]+|udev)\.so[.\d]*"
 )
+_REST_OF_THE_DRIVER = re.compile(r"lib(nvidia-[\w-]+|nvcuvid|nvdla_\w+|nvrm_\w+|cudla)\.so[.\d]*")
 # Seldom linked, and as bound to their own libc.so.6 as the rest of glibc.
 _RARE_GLIBC = re.compile(r"lib(nsl|BrokenLocale|thread_db)\.so\.1|libnss_(files|dns|compat|hesiod)\.so\.2")
 
 
+def is_runtime(name: str) -> bool:
+    """Whether it is part of Linux's C library or C++ runtime."""
+    return is_part_of("linux", name) or bool(_RARE_GLIBC.fullmatch(name))
+
+
+def stays_out_of_an_image(name: str, found: Path | None, sysroot: Path | None) -> bool:
+    """A container sees no library of its host but the GPU's driver. The runtime goes into the image's system."""
+    is_driver = GPU_DRIVER.fullmatch(name) or _REST_OF_THE_DRIVER.fullmatch(name)
+    return bool(is_driver) or (is_runtime(name) and stays_out("linux", name, found, sysroot))
+
+
 def stays_out(system: System, name: str, found: Path | None, sysroot: Path | None) -> bool:
     """`found` is where this machine has it. `sysroot` is a copy of the target's own files."""
-    if GPU_DRIVER.fullmatch(name) or _DESKTOP.fullmatch(name) or _RARE_GLIBC.fullmatch(name):
+    if any(pattern.fullmatch(name) for pattern in (GPU_DRIVER, _REST_OF_THE_DRIVER, _DESKTOP, _RARE_GLIBC)):
         return True
     if found is None:
         return is_part_of(system, name)

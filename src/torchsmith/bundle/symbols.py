@@ -12,7 +12,8 @@ from torchsmith.system.errors import TorchsmithError
 
 def plan_symbols(copies: Sequence[Copy], folder: Path) -> dict[Path, Path]:
     """The source of each file to write. Only symbols of an earlier run may be in the way."""
-    plan = {folder / path: source for copy in copies for source, path in _debug_files(copy)}
+    own = (copy for copy in copies if copy.item.role != "system")
+    plan = {folder / path: source for copy in own for source, path in _debug_files(copy)}
     for path, source in plan.items():
         if os.path.lexists(path) and not (path.is_file() and format_of(path) == format_of(source)):
             raise TorchsmithError(f"{path} exists, and holds no debug symbols", "Give --debug-symbols a new folder.")

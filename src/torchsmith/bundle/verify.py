@@ -1,19 +1,32 @@
 """Starts a bundle's program as a stranger's machine would: from an empty folder, with none of the user's variables."""
 
 import os
+import shutil
 import subprocess
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 
+from torchsmith.binary.library import read_binary
 from torchsmith.binary.loader.system import VC_RUNTIME
+from torchsmith.bundle import image
+from torchsmith.bundle.image_system import FOLDER
+from torchsmith.bundle.manifest import Requirements
 from torchsmith.system.errors import BuildFailedError, TorchsmithError
-from torchsmith.system.process import find_program
+from torchsmith.system.process import capture, find_program
 from torchsmith.system.report import Reporter
 from torchsmith.system.target import Target, host_target
+from torchsmith.toolchain.system import emulator_for
 
 _KEPT_VARIABLES = ("HOME", "LANG", "LC_ALL", "TMPDIR", "TEMP", "TMP", "SYSTEMROOT", "USERPROFILE", "WINEPREFIX")
 _KEPT_OUTPUT_BYTES = 1 << 20
+_SYSTEM_LIBRARIES = f"$ORIGIN/../{FOLDER}"
+# $0 is the image's root. The mounts exist only for this process.
+_ENTER = (
+    'for name in dev proc sys; do mount --rbind "/$name" "$0/$name" || exit; done; '
+    f'exec unshare --map-user={image.USER} --map-group={image.USER} "$@"'
+)
 
 
 def runner_of(target: Target, emulator: Callable[[], Sequence[str]]) -> Sequence[str]:
@@ -38,11 +51,45 @@ def verify(runner: Sequence[str], program: Path, arguments: Sequence[str], repor
     environment["PATH"] = str(Path(environment["SYSTEMROOT"], "System32")) if os.name == "nt" else os.defpath
     if runner and program.suffix.lower() == ".exe":
         environment |= _for_wine(folder)
-    argv, output = (*runner, str(program), *args), b""
-    with (
-        tempfile.TemporaryDirectory(prefix="torchsmith-", ignore_cleanup_errors=True) as empty,
-        subprocess.Popen(argv, cwd=empty, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as child,
-    ):
+    with tempfile.TemporaryDirectory(prefix="torchsmith-", ignore_cleanup_errors=True) as empty:
+        _start((*runner, str(program), *args), program.name, Path(empty), "an empty folder", environment, reporter)
+
+
+def verify_image(
+    program: Path, arguments: Sequence[str], requires: Requirements, cpu: str | None, reporter: Reporter
+) -> None:
+    """`program` lies in the unpacked image. It runs on the image's own glibc, and if possible in its root."""
+    root, binary, environment = program.parents[1], read_binary(program), image.variables_of(requires)
+    enter = ("unshare", "--map-root-user", "--mount", "sh", "-c", _ENTER, str(root))
+    if runner := runner_of(binary.target, lambda: emulator_for(binary.target, root, cpu)):
+        how = f"on the image's own glibc, in {Path(runner[0]).name}"
+        argv = (*runner, "-E", f"LD_LIBRARY_PATH={_SYSTEM_LIBRARIES}", str(program))
+    # What the image leaves out, such as a GPU's driver, is found only outside its root.
+    elif not (requires.libraries or requires.nvidia_driver) and _succeeds((*enter, "--root=/", "true")):
+        how, argv = (
+            "in the image's own root",
+            (*enter, f"--root={root}", f"--wd=/{image.APP}", f"/{image.APP}/{program.name}"),
+        )
+        # A container engine supplies these.
+        for name in ("etc/hosts", "etc/resolv.conf"):
+            with suppress(OSError):
+                shutil.copyfile(f"/{name}", root / name)
+    else:
+        loader = (str(root / FOLDER / Path(binary.interpreter).name), "--library-path", _SYSTEM_LIBRARIES)
+        how, argv = "on the image's own glibc", (*(loader if binary.interpreter else ()), str(program))
+    _start((*argv, *arguments), program.name, program.parent, f"the image's /{image.APP}", environment, reporter)
+    reporter.note(f"{program.name} ran {how}")
+
+
+def _succeeds(argv: Sequence[str]) -> bool:
+    return bool(find_program(argv[0])) and capture(argv).status == 0
+
+
+def _start(
+    argv: Sequence[str], name: str, folder: Path, where: str, environment: Mapping[str, str], reporter: Reporter
+) -> None:
+    output = b""
+    with subprocess.Popen(argv, cwd=folder, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as child:
         assert child.stdout
         try:
             while data := os.read(child.stdout.fileno(), 1 << 16):
@@ -53,9 +100,9 @@ def verify(runner: Sequence[str], program: Path, arguments: Sequence[str], repor
             raise
     if child.returncode:
         raise BuildFailedError(
-            f"{program.name} ended with status {child.returncode}, so the bundle was not written",
-            "It starts in an empty folder. Its arguments go after --, and its files come along with --include.",
-        ).of(argv, output)
+            f"{name} ended with status {child.returncode}, so the bundle was not written",
+            f"It starts in {where}. Its arguments go after --, and its files come along with --include.",
+        ).of(tuple(argv), output)
 
 
 def _with_full_path(arg: str, program: Path) -> str:

@@ -14,14 +14,15 @@ from torchsmith.binary.model import Binary
 from torchsmith.binary.versions import glibc_needed
 from torchsmith.build import engine
 from torchsmith.build.setup import BuildOptions
-from torchsmith.bundle import assembly
-from torchsmith.bundle.archives import is_packed
+from torchsmith.bundle import assembly, image
+from torchsmith.bundle.archives import is_image, is_packed
 from torchsmith.bundle.contents import Contents, Search, gather, included_files
+from torchsmith.bundle.image_system import Base, with_system
 from torchsmith.bundle.manifest import Entry, Manifest, Requirements
 from torchsmith.bundle.placing import earlier_files, writable_folder_of
 from torchsmith.bundle.policy import CXX_RUNTIME
 from torchsmith.bundle.symbols import keep_symbols, plan_symbols
-from torchsmith.bundle.verify import runner_of, verify
+from torchsmith.bundle.verify import runner_of, verify, verify_image
 from torchsmith.diagnose.finding import Finding
 from torchsmith.diagnose.sdks import TORCH_LIBRARY
 from torchsmith.launch.failure_report import explaining
@@ -109,11 +110,15 @@ def bundle(paths: Sequence[Path], options: BuildOptions, request: BundleRequest,
     output = absolute(request.output)
     symbols = absolute(request.debug_symbols) if request.debug_symbols else None
     _check_places(output, symbols)
+    if as_image := is_image(output):
+        image.check_target(options.sdk.target)
     included = included_files(options.includes, [output, *filter(None, [symbols])])
     program, built = _program_of(paths, options, request.program, reporter)
     if program is None:
         return Bundled(None, built=built)
     options = _for_program(program, options)
+    if as_image:
+        image.check_target(program.target)
     destination = _destination_of(program.target, options, built, reporter)
     # Behind a link, a program may act by the name that it is called with.
     name = program.path.name if built else paths[0].name
@@ -121,17 +126,23 @@ def bundle(paths: Sequence[Path], options: BuildOptions, request: BundleRequest,
     for item in contents.items:
         if item.source.resolve().is_relative_to(output.resolve()):
             raise UsageError(f"{item.source} lies in {output}, which is about to be replaced", "Give -o another name.")
-    if program.interpreter and not program.interpreter.startswith(_LOADER_FOLDERS):
+    if as_image:
+        base = Base(destination.parts, destination.sysroot, destination.glibc, bool(options.glibc))
+        contents = with_system(contents, base)
+    elif program.interpreter and not program.interpreter.startswith(_LOADER_FOLDERS):
         reporter.note(f"{name} starts only where its loader, {program.interpreter}, exists. Use the usual loader")
     board = options.sdk.board or Board()
     emulator = partial(destination.emulator, contents, board.qemu_cpu)
-    runner = runner_of(program.target, emulator) if request.verify else ()
+    runner = runner_of(program.target, emulator) if request.verify and not as_image else ()
     assembled = assembly.assemble(contents, board.cpu, reporter)
     symbol_files = plan_symbols(assembled.copies, symbols) if symbols else {}
     if options.dry_run:
         return Bundled(assembled.manifest, built=built)
 
     def start(drafted: Path) -> None:
+        if as_image:
+            verify_image(drafted, request.arguments, assembled.manifest.requires, board.qemu_cpu, reporter)
+            return
         verify(runner, drafted, request.arguments, reporter)
         reporter.note(f"{drafted.name} ran from an empty folder" + (f", in {Path(runner[0]).name}" if runner else ""))
 
@@ -206,7 +217,7 @@ def _contents_of(
 ) -> Contents:
     def gathered(sdk_folders: Sequence[Path]) -> Contents:
         folders = (*map(absolute, options.library_dirs), *sdk_folders)
-        search = Search(folders, destination.sysroot, request.excluded, destination.supply)
+        search = Search(folders, destination.sysroot, request.excluded, destination.supply, is_image(request.output))
         return gather(program, included, search, name)
 
     def chosen_sdk() -> Sequence[Path]:

@@ -27,7 +27,7 @@ _MARK = "torchsmith-in-use"
 """A file in each entry. Its time is that of the last use, and each user holds a shared lock on it."""
 _TRASH = "trash"
 _LAST_PRUNED = "last-pruned"
-_TITLES = {"headers": "compiled headers", "shipped": "copies for bundles"}
+_TITLES = {"headers": "compiled headers", "shipped": "copies for bundles", "layers": "layers for images"}
 """For the kinds whose folder's name says too little."""
 _NAMED_BY_BUILDS = ("stubs", "tools")
 """Build files name the scripts and headers in these, and Ninja, Make or an IDE reads them without torchsmith.

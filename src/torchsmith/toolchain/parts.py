@@ -52,11 +52,16 @@ class Parts(msgspec.Struct, frozen=True):
             )
         return self.get(f"glibc-2.{fitting[-1][1]}", arch)
 
-    def get(self, part: str, arch: str) -> Path:
+    def sysroot_to_ship(self, glibc: tuple[int, ...], arch: str) -> Path:
+        """With glibc's licence texts. 0.1.0 left those out, and builds may still name the folder that it made."""
+        root = self.get(part := f"glibc-2.{glibc[1]}", arch)
+        return root if (root / LICENCES / "glibc").is_dir() else self.get(part, arch, edition="with licences")
+
+    def get(self, part: str, arch: str, *, edition: str = "") -> Path:
         name = f"{part}-{arch}"
         if (packages := packages_of_parts().get(name)) is None:
             raise TorchsmithError(f"there is no prebuilt {part} for {arch}", "Pass the board's own SDK as --compiler.")
-        folder = parts_folder() / f"{name}-{digest(packages)[:8]}"
+        folder = parts_folder() / f"{name}-{digest(packages, *filter(None, [edition]))[:8]}"
         if folder.is_dir():
             return folder
         server = os.environ.get("TORCHSMITH_CONDA_MIRROR", "").rstrip("/") or CONDA_FORGE
@@ -110,7 +115,7 @@ def _unpack(archive: Path, destination: Path) -> None:
             with stream, tarfile.open(fileobj=stream, mode="r|") as members:
                 for member in members:
                     name = _SYSROOT_PREFIX.sub("", member.name)
-                    name = re.sub(r"^(info|share)/licenses/", f"{LICENCES}/", name)
+                    name = re.sub(r"^(info|(usr/)?share)/licenses/", f"{LICENCES}/", name)
                     if member.isdir() or _UNUSED.match(name):
                         continue
                     (path := destination / name).parent.mkdir(parents=True, exist_ok=True)

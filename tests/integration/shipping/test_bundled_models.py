@@ -107,7 +107,7 @@ def test_half_a_package_stops_the_bundle(cold, package):
 
 
 @pytest.mark.long
-def test_a_real_package(shell, folder, python_with_torch, tmp_path):
+def test_a_real_package(shell, folder, python_with_torch, conda_mirror, tmp_path):
     write_tree(folder, {"export.py": EXPORT, "main.cpp": LOADER})
     shell(python_with_torch / "bin/python", "export.py", env={"TORCHINDUCTOR_CACHE_DIR": tmp_path / "inductor"})
     assert shell.json("check", "model.pt2")["findings"] == []
@@ -116,3 +116,5 @@ def test_a_real_package(shell, folder, python_with_torch, tmp_path):
     shell.torchsmith("bundle", "main.cpp", "--include", "model.pt2", "-o", "dist", "--verify", "--", "model.pt2")
     assert shell.json("check", "dist")["findings"] == []
     assert manifest_of(folder / "dist")["requires"]["cpu"] in ("x86-64-v3", "x86-64-v4")
+    shell.environment["TORCHSMITH_CONDA_MIRROR"] = conda_mirror.url
+    shell.torchsmith("bundle", "main.cpp", "--include", "model.pt2", "-o", "app.oci.tar", "--verify", "--", "model.pt2")

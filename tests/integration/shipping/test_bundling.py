@@ -119,9 +119,12 @@ def test_an_included_plugin_brings_its_libraries_and_an_excluded_one_stays_out(b
     run_bare(folder / "one/plain", "libouter.so")
 
 
-@pytest.mark.parametrize(("name", "unpack"), [("a.tar.gz", ["tar", "xf"]), ("a.zip", ["unzip", "-q"])])
+@pytest.mark.parametrize(
+    ("name", "unpack"),
+    [("a.tar.gz", ["tar", "xf"]), ("a.tar.zst", ["tar", "--zstd", "-xf"]), ("a.zip", ["unzip", "-q"])],
+)
 def test_an_archive_unpacks_and_runs_and_two_runs_give_the_same_bytes(built, folder, tmp_path, name, unpack):
-    need(unpack[0])
+    need(unpack[0], "zstd")
     write_tree(folder, {"modèle 1.pt": "weights"})
     command = ("bundle", "app", "--include", "modèle 1.pt", "-o", name)
     built.torchsmith(*command)
@@ -249,7 +252,8 @@ def test_all_of_glibc_stays_out_and_a_private_loader_is_named(cold, folder):
         (["app", "-o", "dist", "--debug-symbols", "main.c"], 2, "takes a folder"),
         (["app", "-o", "a.zip", "--debug-symbols", "a.zip"], 2, "takes a folder"),
         (["app", "-o", "dist", "--debug-symbols", "."], 1, "holds no debug symbols"),
-        (["app", "-o", "a.tar.xz"], 2, "Use .tar.gz or .zip"),
+        (["app", "-o", "a.tar.xz"], 2, "Use .tar.gz, .tar.zst or .zip"),
+        (["app", "-o", "a.oci.tar.gz"], 2, "or .oci.tar for a container image"),
         (["app", "-o", "dist", "--include", "absent.pt"], 1, "absent.pt does not exist"),
         (["app", "-o", "dist", "--target", "rpi4"], 1, "not for linux-aarch64"),
         (["app", "-o", "dist", "--glibc", "2.17"], 1, "GLIBC_2.34"),

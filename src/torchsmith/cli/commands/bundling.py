@@ -20,7 +20,9 @@ _ROWS = 12
 
 @click.command(cls=options.WithArguments, epilog="Example: torchsmith bundle main.cpp --include model.pt -o app.tar.gz")
 @click.argument("paths", nargs=-1, type=PATH, metavar="[PROGRAM | SOURCE... | DIR]")
-@click.option("-o", "output", required=True, type=PATH, metavar="PATH", help="A folder, a .tar.gz or a .zip.")
+@click.option(
+    "-o", "output", required=True, type=PATH, metavar="PATH", help="A folder, .tar.gz, .tar.zst, .zip or .oci.tar."
+)
 @options.program
 @options.includes
 @click.option("--exclude", "excluded", multiple=True, metavar="PATTERN", help="A library that the target has.")
