@@ -65,9 +65,9 @@ def flags_for(shell, *system):
 
 
 def files_of_layer(folder, digest):
-    with tarfile.open(folder / "app.oci.tar") as outer:
-        with tarfile.open(fileobj=outer.extractfile(f"blobs/sha256/{digest.partition(':')[2]}")) as layer:
-            return {entry.name: entry for entry in layer}
+    blob = f"blobs/sha256/{digest.partition(':')[2]}"
+    with tarfile.open(folder / "app.oci.tar") as outer, tarfile.open(fileobj=outer.extractfile(blob)) as layer:
+        return {entry.name: entry for entry in layer}
 
 
 def test_an_image_runs_on_nothing_but_its_own_files(shell, folder):
