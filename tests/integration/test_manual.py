@@ -1,11 +1,13 @@
 """Does what the manual says, word for word."""
 
 import re
+import shutil
 import sys
 import tomllib
 
 import pytest
 from support.commands import REPOSITORY, need
+from support.images import unpacked
 from support.manual import DOCS, blocks_of, follow
 from support.miniature import write_tree
 from support.windows import VCXPROJ
@@ -35,6 +37,53 @@ def test_the_guide_to_errors(shell):
 @pytest.mark.long
 def test_the_guide_to_boards(cross_shell):
     follow("board.md", cross_shell)
+
+
+# The picture is noise, which shows any difference in resizing, and its crop starts at a half.
+TRAINED = """\
+import torch
+from PIL import Image
+from torch import nn
+torch.manual_seed(1)
+model = nn.Sequential(nn.Conv2d(3, 8, 4, 4), nn.ReLU(), nn.MaxPool2d(8), nn.Flatten(), nn.Linear(392, 10))
+torch.save({name: 2 * value for name, value in model.state_dict().items()}, "weights.pt")
+Image.fromarray(torch.randint(256, (480, 640, 4), dtype=torch.uint8).numpy()).save("photo.png")
+"""
+
+
+@pytest.mark.long
+def test_the_guide_from_a_model_to_a_board(cross_shell, folder, activate):
+    need("micromamba", "/usr/include/png.h")
+    activate()
+    cross_shell("python", "-m", "pip", "install", "--no-compile", "torchvision==0.28.*")
+    cross_shell("python", "-c", TRAINED)
+    said = "".join(follow("model.md", cross_shell))
+    root = unpacked(cross_shell, "classify.oci.tar")
+    said += cross_shell("qemu-aarch64", "-L", root, "classify", "model.pt", folder / "photo.png", cwd=root / "app").stdout
+    python, *others = re.findall(r"class (\d), probability (\S+)", said)
+    assert [(label, float(number)) for label, number in others] == 3 * [
+        (python[0], pytest.approx(float(python[1]), abs=2e-4))
+    ]
+    shutil.rmtree(folder)
+
+
+@pytest.mark.long
+def test_the_guides_recipes_for_fmt(cross_shell, folder, conda_create):
+    main = "#include <fmt/core.h>\nnamespace at { int get_num_threads(); }\n"
+    main += 'int main() { fmt::print("{}", FMT_VERSION); return !at::get_num_threads(); }\n'
+    lists = "cmake_minimum_required(VERSION 3.18)\nproject(app CXX)\nfind_package(Torch)\nfind_package(fmt)\n"
+    lists += "add_executable(app main.cpp)\ntarget_link_libraries(app fmt::fmt torch)\n"
+    write_tree(folder, {"app/main.cpp": main, "app/CMakeLists.txt": lists})
+    cross_shell.torchsmith("run", "app/main.cpp", "-DFMT_HEADER_ONLY")
+    for platform, target in (("linux-64", ()), ("linux-aarch64", ("--target", "zynqmp"))):
+        conda_create(prefix := folder / platform, f"--platform={platform}", "fmt")
+        version = re.search(r"define FMT_VERSION (\d+)", (prefix / "include/fmt/base.h").read_text())[1]
+        loose = ("app/main.cpp", "-I", prefix / "include", "-L", prefix / "lib", "-lfmt")
+        assert cross_shell.torchsmith("run", *loose, *target).stdout == version
+        project = ("app", f"-DCMAKE_PREFIX_PATH={prefix}", *target)
+        assert version in cross_shell.torchsmith("bundle", *project, "-o", "dist", "--verify").stderr
+        assert list(folder.glob("dist/lib/libfmt.so*")) and list(folder.glob("dist/licenses/fmt-*"))
+    shutil.rmtree(folder)
 
 
 @pytest.mark.parametrize("name", ["CHANGELOG.md", "SECURITY.md"])

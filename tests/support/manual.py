@@ -22,7 +22,10 @@ def blocks_of(page):
 
 
 def follow(guide, shell):
-    """Saves its files, and runs its commands in one shell. A text block must be in the output of those above it."""
+    """Saves its files, and runs its commands in one shell. A text block must be in the output of those above it.
+
+    Returns the standard output of each block of commands.
+    """
     script, shown = ["set -e"], []
     for block in blocks_of(DOCS / "guides" / guide):
         if block.language == "sh":
@@ -37,3 +40,4 @@ def follow(guide, shell):
     assert any(shown)
     for promised, output in zip(shown, outputs, strict=True):
         assert re.search(".*".join(map(re.escape, re.split(r" ?\.\.\. ?", promised))), output), output
+    return outputs
