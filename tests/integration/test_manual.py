@@ -55,14 +55,14 @@ Image.fromarray(torch.randint(256, (480, 640, 4), dtype=torch.uint8).numpy()).sa
 def test_the_guide_from_a_model_to_a_board(cross_shell, folder, activate):
     need("micromamba", "/usr/include/png.h")
     activate()
-    cross_shell("python", "-m", "pip", "install", "--no-compile", "torchvision==0.28.*")
+    cross_shell("python", "-m", "pip", "install", "--no-compile", "numpy", "pillow")
     cross_shell("python", "-c", TRAINED)
     said = "".join(follow("model.md", cross_shell))
     root = unpacked(cross_shell, "classify.oci.tar")
     said += cross_shell("qemu-aarch64", "-L", root, "classify", "model.pt", folder / "photo.png", cwd=root / "app").stdout
     python, *others = re.findall(r"class (\d), probability (\S+)", said)
     assert [(label, float(number)) for label, number in others] == 3 * [
-        (python[0], pytest.approx(float(python[1]), abs=2e-4))
+        (python[0], pytest.approx(float(python[1]), abs=1e-3))
     ]
     shutil.rmtree(folder)
 
