@@ -22,6 +22,8 @@ _EXPORTER = Path(__file__).parent / "in_python" / "torchsmith_export.py"
 _DYNAMIC = re.compile(r"([A-Za-z_][A-Za-z0-9_]*)=(.+?)(?::([0-9]{1,12})?\.\.([0-9]{1,12})?)?")
 _PLACE = re.compile(r"(?:(.+)\.)?([0-9]{1,3})")
 _KEPT_OUTPUT_BYTES = 1 << 20
+# The linker's, about a flag that is then cleared.
+_STACK_WARNING = re.compile(rb"missing \.note\.GNU-stack section|ld: NOTE: This behaviour is deprecated")
 
 
 class Function(msgspec.Struct, frozen=True):
@@ -113,11 +115,15 @@ def export_to(
     }
     (folder / "request.json").write_text(json.dumps(request), encoding="utf-8")
     # PYTHONSAFEPATH would keep the exporter from its own modules.
-    command = Command((str(python.executable), "-u", str(_EXPORTER), str(folder)), {"PYTHONSAFEPATH": ""})
+    variables = {"PYTHONSAFEPATH": ""}
+    if (python.prefix / "conda-meta").is_dir():
+        # conda-forge's AOTInductor finds its headers so, and the environment may not be the active one.
+        variables["CONDA_PREFIX"] = str(python.prefix)
+    command = Command((str(python.executable), "-u", str(_EXPORTER), str(folder)), variables)
     output = b""
     with reporter.step(f"Exporting {function.file.name}:{function.name}"), started(command) as child:
-        while child.stdout and (data := os.read(child.stdout.fileno(), 1 << 16)):
-            reporter.relay(data)
+        while child.stdout and (data := child.stdout.readline(1 << 16)):
+            reporter.relay(b"" if _STACK_WARNING.search(data) else data)
             output = (output + data)[-_KEPT_OUTPUT_BYTES:]
     if not (folder / "result.json").is_file():
         cause = f"{python.executable} ended with status {child.returncode} before the export was done"

@@ -207,8 +207,8 @@ def _for_runner(facts: Facts, options: BuildOptions, reporter: Reporter) -> Buil
         _check_loads(name, sdk, options, reporter, f"{name} cannot run", [DLOPEN_REFUSED.id])
     # glibc 2.41 lets a library have an executable stack only if the program asks for one too.
     flags = ("-Wl,-z,execstack",) if facts.needs.executable_stack else ()
-    # It is compiled once for each SDK, which takes less than compiling torch's headers for later builds.
-    return msgspec.structs.replace(options, release=True, accelerate=False, flags=flags)
+    # As a bundle is built, so the two share compiled headers, and no background task is queued.
+    return msgspec.structs.replace(options, release=True, is_reproducible=True, flags=flags)
 
 
 def _sdk_for(options: BuildOptions, reporter: Reporter) -> Sdk:

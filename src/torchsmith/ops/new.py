@@ -37,6 +37,7 @@ class NewProject(msgspec.Struct, frozen=True):
     template: str
     sdk: str | None = None
     device: str | None = None
+    model: Path | None = None
 
     @property
     def wanted_device(self) -> str | None:
@@ -49,16 +50,37 @@ def plan_new(request: NewProject) -> dict[Path, str]:
     folder, template = request.folder, request.template
     if template not in (names := template_names()):
         raise UsageError(f"unknown template {template}", suggest(template, names))
-    name, root = _project_name(folder, template), _TEMPLATES / template
-    sources = (path for path in sorted(root.rglob("*")) if path.is_file() and "__pycache__" not in path.parts)
-    files = {}
-    for path in sources:
-        inner = str(path.relative_to(root)).replace(_NAME, name)
-        files[folder / inner] = path.read_text(encoding="utf-8").replace(_NAME, name)
-    files[folder / SETTINGS_FILE] = _settings_text(request, pin_for(request.sdk, request.wanted_device))
+    name, pin = _project_name(folder, template), pin_for(request.sdk, request.wanted_device)
+    texts, pin = _for_model(request, request.model, pin) if request.model else (_texts_of(template), pin)
+    files = {folder / inner.replace(_NAME, name): text.replace(_NAME, name) for inner, text in texts.items()}
+    files[folder / SETTINGS_FILE] = _settings_text(request, pin)
     if taken := [str(path) for path in [*files, folder / LOCK_FILE] if os.path.lexists(path)]:
         raise TorchsmithError(f"this would overwrite {', '.join(taken)}", "Name a new folder.")
     return files
+
+
+def _texts_of(template: str) -> dict[str, str]:
+    root = _TEMPLATES / template
+    sources = (path for path in sorted(root.rglob("*")) if path.is_file() and "__pycache__" not in path.parts)
+    return {str(path.relative_to(root)): path.read_text(encoding="utf-8") for path in sources}
+
+
+def _for_model(request: NewProject, model: Path, pin: TargetSettings) -> tuple[dict[str, str], TargetSettings]:
+    """Unless the user chose, the project gets an SDK that can load the model."""
+    from torchsmith.model.facts import read_facts
+    from torchsmith.model.fit import release_of
+    from torchsmith.model.template import example_to_test, project_files
+
+    if request.template != "infer":
+        raise UsageError("--model is for the infer template", "Add --template infer.")
+    facts = read_facts(model)
+    torch = example_to_test(facts).torch.partition("+")[0]
+    if facts.needs.device == "cuda" and not (request.sdk or pin.device):
+        pin = pin_for(None, "cuda")
+    is_older = pin.sdk and re.fullmatch(r"[\d.]+", pin.sdk) and release_of(pin.sdk) < release_of(torch)
+    if is_older and not request.sdk and re.fullmatch(r"[\d.]+", torch):
+        pin = msgspec.structs.replace(pin, sdk=torch)
+    return project_files(facts, request.folder), pin
 
 
 def _project_name(folder: Path, template: str) -> str:

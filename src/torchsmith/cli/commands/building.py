@@ -167,9 +167,17 @@ def clean_command(folder: Path, output: Path | None, dry_run: bool, as_json: boo
     shell_complete=completion.templates,
     help="train (the default), infer, extension or cuda.",
 )
+@click.option("--model", type=PATH, metavar="MODEL", help="For infer: a model to run, and to compare with Python.")
 @options.together(options.sdk, options.device, options.offline, options.dry_run, options.as_json)
 def new_command(
-    folder: Path, template: str, sdk: str | None, device: str | None, offline: bool, dry_run: bool, as_json: bool
+    folder: Path,
+    template: str,
+    model: Path | None,
+    sdk: str | None,
+    device: str | None,
+    offline: bool,
+    dry_run: bool,
+    as_json: bool,
 ) -> None:
     """Start a CMake project."""
     from torchsmith.ops.documents import Changed
@@ -177,7 +185,7 @@ def new_command(
     from torchsmith.system.process import join_args
 
     console = Console()
-    request = NewProject(folder, template, sdk, device)
+    request = NewProject(folder, template, sdk, device, model)
     changed = list(plan_new(request)) if dry_run else write_new(request, console, offline=offline)
     if not dry_run:
         console.note(f"made {folder}. Next: {join_args(['torchsmith', 'test', str(folder)])}")

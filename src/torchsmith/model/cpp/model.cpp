@@ -148,7 +148,11 @@ std::function<Tensors(const Tensors&)> load_package(const std::string& path) {
   return [package](Tensors inputs) {
     // Its code was compiled for the strides of contiguous tensors.
     for (auto& input : inputs) input = input.contiguous();
-    return package->run(inputs);
+    auto outputs = package->run(inputs);
+    // These stand for Python's None.
+    auto is_none = [](const at::Tensor& output) { return !output.defined(); };
+    outputs.erase(std::remove_if(outputs.begin(), outputs.end(), is_none), outputs.end());
+    return outputs;
   };
 #else
   throw std::runtime_error(path + " is an AOTInductor package, which needs libtorch 2.6 or newer");
@@ -198,14 +202,14 @@ Tensors Example::inputs() const {
 void Example::check(const Tensors& inputs) const {
   if (inputs_.empty()) return;
   if (inputs.size() != inputs_.size())
-    throw std::invalid_argument(c10::str("the model takes ", inputs_.size(), " inputs, and got ", inputs.size()));
+    throw InputError(c10::str("the model takes ", inputs_.size(), " inputs, and got ", inputs.size()));
   std::vector<int64_t> sizes(dimensions_.size(), -1);
   for (size_t index = 0; index < inputs.size(); ++index) {
     const auto& given = inputs[index];
     const auto& entry = inputs_[index];
     auto refuse = [&](const std::string& why) {
-      throw std::invalid_argument(c10::str("the input ", entry.name, " is ", described(given), ", and the model takes ",
-                                           described(entry.tensor, entry.dynamic), why));
+      throw InputError(c10::str("the input ", entry.name, " is ", described(given), ", and the model takes ",
+                                described(entry.tensor, entry.dynamic), why));
     };
     if (!given.defined() || given.scalar_type() != entry.tensor.scalar_type() || given.dim() != entry.tensor.dim())
       refuse("");

@@ -5,10 +5,15 @@
 
 #include <functional>
 #include <iosfwd>
+#include <stdexcept>
 #include <string>
 #include <vector>
 
 using Tensors = std::vector<at::Tensor>;
+
+struct InputError : std::invalid_argument {
+  using std::invalid_argument::invalid_argument;
+};
 
 struct Difference {
   std::string name;
@@ -28,7 +33,7 @@ class Example {
   // New copies, since a model may write into its inputs.
   Tensors inputs() const;
 
-  // Throws std::invalid_argument unless the model was exported for such inputs.
+  // Throws InputError unless the model was exported for such inputs.
   void check(const Tensors& inputs) const;
 
   // One entry for each output. Without `tolerance`, each has the one that was stored with it.

@@ -13,6 +13,7 @@
 #include <cstdlib>
 #include <iomanip>
 #include <iostream>
+#include <utility>
 
 #ifdef _WIN32
 #ifndef NOMINMAX
@@ -59,7 +60,7 @@ uint64_t peak_memory() {
 // A GPU's work ends after the call has returned. A copy from it waits for that.
 void wait_for(const Tensors& outputs) {
   for (const auto& output : outputs)
-    if (output.defined() && !output.is_cpu()) return static_cast<void>(at::empty({1}, output.options()).cpu());
+    if (!output.is_cpu()) return static_cast<void>(at::empty({1}, output.options()).cpu());
 }
 
 bool are_changed(const Tensors& inputs, const Tensors& originals) {
@@ -114,7 +115,6 @@ void run(char** argv) {
   if (example.compared() != "none") comparisons.push_back(example.compare(outputs, tolerance));
   std::ostringstream out;
   out << std::setprecision(17) << R"({"outputs":)";
-  outputs.erase(std::remove_if(outputs.begin(), outputs.end(), [](auto& one) { return !one.defined(); }), outputs.end());
   write_list(out, outputs, [&](const at::Tensor& output) { write_output(out, output); });
   changes_inputs = are_changed(inputs, example.inputs());
 
@@ -126,7 +126,7 @@ void run(char** argv) {
     return times.size() >= kMostRuns || (times.size() >= kFewestRuns && seconds_since(start) >= kSeconds);
   };
   while (!is_done()) times.push_back(call());
-  if (example.compared() == "every" && (warm_up > 0 || runs)) comparisons.push_back(example.compare(outputs, tolerance));
+  if (example.compared() == "every") comparisons.push_back(example.compare(outputs, tolerance));
 
   out << R"(,"comparisons":)";
   write_list(out, comparisons, [&](const std::vector<Difference>& differences) {
@@ -145,21 +145,21 @@ void run(char** argv) {
 
 }  // namespace
 
-int main(int argc, char** argv) try {
-  if (argc != 7) throw std::runtime_error("`torchsmith model run` starts this program");
-  // A package from elsewhere has no stored signature, but since torch 2.7 it can check its inputs itself.
-  if (!stored::Archive(argv[1]).has("example.json")) {
+int main(int argc, char** argv) {
+  try {
+    if (argc != 7) throw std::runtime_error("`torchsmith model run` starts this program");
+    // A package from elsewhere has no stored signature, but a recent one can check its inputs itself.
     static char request[] = "AOTI_RUNTIME_CHECK_INPUTS=1";
-    putenv(request);
+    if (!stored::Archive(argv[1]).has("example.json")) putenv(request);
+    run(argv);
+  } catch (const InputError& error) {
+    std::cout << "\ntorchsmith-refused " << error.what() << std::endl;
+    return 2;
+  } catch (const c10::Error& error) {
+    std::cerr << error.what_without_backtrace() << std::endl;
+    return 1;
+  } catch (const std::exception& error) {
+    std::cerr << error.what() << std::endl;
+    return 1;
   }
-  run(argv);
-} catch (const std::invalid_argument& error) {
-  std::cout << "\ntorchsmith-refused " << error.what() << std::endl;
-  return 2;
-} catch (const c10::Error& error) {
-  std::cerr << error.what_without_backtrace() << std::endl;
-  return 1;
-} catch (const std::exception& error) {
-  std::cerr << error.what() << std::endl;
-  return 1;
 }

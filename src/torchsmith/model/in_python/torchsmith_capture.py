@@ -161,7 +161,10 @@ def save_package(
         except Exception as error:
             if not _narrow(ranges, str(error)):
                 raise
-    aoti_compile_and_package(program, package_path=path)
+    # torch 2.6 compiles for this processor and does not record that. `check` and `bundle` look for it there.
+    capability = torch.backends.cpu.get_cpu_capability()
+    metadata = {"AOTI_CPU_ISA": capability} if capability.startswith("AVX") else {}
+    aoti_compile_and_package(program, package_path=path, inductor_configs={"aot_inductor.metadata": metadata})
 
 
 def _narrow(ranges: dict[str, list[Any]], message: str) -> bool:
