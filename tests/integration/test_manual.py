@@ -59,7 +59,9 @@ def test_the_guide_from_a_model_to_a_board(cross_shell, folder, activate):
     cross_shell("python", "-c", TRAINED)
     said = "".join(follow("model.md", cross_shell))
     root = unpacked(cross_shell, "classify.oci.tar")
-    said += cross_shell("qemu-aarch64", "-L", root, "classify", "model.pt", folder / "photo.png", cwd=root / "app").stdout
+    said += cross_shell(
+        "qemu-aarch64", "-L", root, "classify", "model.pt", folder / "photo.png", cwd=root / "app"
+    ).stdout
     python, *others = re.findall(r"class (\d), probability (\S+)", said)
     assert [(label, float(number)) for label, number in others] == 3 * [
         (python[0], pytest.approx(float(python[1]), abs=1e-3))
