@@ -42,13 +42,14 @@ class Assembled(msgspec.Struct, frozen=True):
     """The manifest first."""
 
 
-def assemble(contents: Contents, cpu: str | None, reporter: Reporter) -> Assembled:
+def assemble(contents: Contents, cpu: str | None, reporter: Reporter, linked: Sequence[Path] = ()) -> Assembled:
+    """`linked` has the libraries whose code is inside the program, for their licences."""
     with reporter.step("Stripping the libraries"):
         copies = [copy_of(item, contents) for item in contents.items]
     origins = {item.path: _origin_of(item) for item in contents.items if item.role not in ("program", "included")}
     entries = [_entry(copy, origins.get(copy.item.path)) for copy in copies]
     members = [copy.member for copy in copies]
-    packages = {origin.name: origin for origin in origins.values() if origin}
+    packages = {origin.name: origin for origin in (*origins.values(), *map(origin_of, linked)) if origin}
     # The program, or an included file, may have the usual name.
     folder = "third-party-licenses" if any(one.path.lower() == "licenses" for one in members) else "licenses"
     for name, origin in sorted(packages.items()):

@@ -13,6 +13,7 @@ from torchsmith.binary.loader.windows import in_any_case
 from torchsmith.binary.model import Binary
 from torchsmith.binary.versions import glibc_needed
 from torchsmith.build import engine
+from torchsmith.build.runner import BuildPlan
 from torchsmith.build.setup import BuildOptions
 from torchsmith.bundle import assembly, image
 from torchsmith.bundle.archives import is_image, is_packed
@@ -27,6 +28,14 @@ from torchsmith.diagnose.finding import Finding
 from torchsmith.diagnose.sdks import TORCH_LIBRARY
 from torchsmith.launch.failure_report import explaining
 from torchsmith.ops.documents import Document
+from torchsmith.ops.slim import (
+    Slimmed,
+    SlimProgram,
+    SlimRequest,
+    refuse_second_libtorch,
+    slim_program,
+    would_build_libtorch,
+)
 from torchsmith.project.choice import choose_sdk
 from torchsmith.project.settings import find_project
 from torchsmith.system.errors import TorchsmithError, UsageError
@@ -51,6 +60,7 @@ class BundleRequest(msgspec.Struct, frozen=True):
     debug_symbols: Path | None = None
     verify: bool = False
     arguments: tuple[str, ...] = ()
+    slim: SlimRequest | None = None
 
 
 class Bundle(Document, kw_only=True):
@@ -62,18 +72,21 @@ class Bundle(Document, kw_only=True):
     requires: Requirements | msgspec.UnsetType = msgspec.UNSET
     files: tuple[Entry, ...] | msgspec.UnsetType = msgspec.UNSET
     findings: list[Finding]
+    slim: Slimmed | msgspec.UnsetType = msgspec.UNSET
 
 
 class Bundled(msgspec.Struct, frozen=True):
     manifest: Manifest | None
     """None after a dry run that would have to build first."""
     warnings: tuple[Finding, ...] = ()
-    built: engine.Built | None = None
+    plan: BuildPlan | None = None
+    """What that dry run would build."""
+    slim: Slimmed | None = None
 
     def document(self, output: Path) -> Bundle:
         described = msgspec.structs.asdict(self.manifest) if self.manifest else {}
         described.pop("schema", None)
-        return Bundle(output=output, **described, findings=list(self.warnings))
+        return Bundle(output=output, **described, findings=list(self.warnings), slim=self.slim or msgspec.UNSET)
 
 
 class _Destination(msgspec.Struct, frozen=True):
@@ -113,9 +126,11 @@ def bundle(paths: Sequence[Path], options: BuildOptions, request: BundleRequest,
     if as_image := is_image(output):
         image.check_target(options.sdk.target)
     included = included_files(options.includes, [output, *filter(None, [symbols])])
-    program, built = _program_of(paths, options, request.program, reporter)
+    if request.slim and options.dry_run:
+        return Bundled(None, plan=would_build_libtorch(request.slim, options, reporter))
+    program, built, slim = _program_of(paths, options, request, included, reporter)
     if program is None:
-        return Bundled(None, built=built)
+        return Bundled(None, plan=built.plan if built else None)
     options = _for_program(program, options)
     if as_image:
         image.check_target(program.target)
@@ -123,6 +138,8 @@ def bundle(paths: Sequence[Path], options: BuildOptions, request: BundleRequest,
     # Behind a link, a program may act by the name that it is called with.
     name = program.path.name if built else paths[0].name
     contents = _contents_of(program, name, included, destination, options, request, built, reporter)
+    if slim:
+        refuse_second_libtorch(contents)
     for item in contents.items:
         if item.source.resolve().is_relative_to(output.resolve()):
             raise UsageError(f"{item.source} lies in {output}, which is about to be replaced", "Give -o another name.")
@@ -134,10 +151,10 @@ def bundle(paths: Sequence[Path], options: BuildOptions, request: BundleRequest,
     board = options.sdk.board or Board()
     emulator = partial(destination.emulator, contents, board.qemu_cpu)
     runner = runner_of(program.target, emulator) if request.verify and not as_image else ()
-    assembled = assembly.assemble(contents, board.cpu, reporter)
+    assembled = assembly.assemble(contents, board.cpu, reporter, slim.linked if slim else ())
     symbol_files = plan_symbols(assembled.copies, symbols) if symbols else {}
     if options.dry_run:
-        return Bundled(assembled.manifest, built=built)
+        return Bundled(assembled.manifest)
 
     def start(drafted: Path) -> None:
         if as_image:
@@ -153,7 +170,7 @@ def bundle(paths: Sequence[Path], options: BuildOptions, request: BundleRequest,
     if symbols:
         keep_symbols(symbol_files)
         reporter.note(f"put {counted(len(symbol_files), 'file')} of debug symbols into {request.debug_symbols}")
-    return Bundled(assembled.manifest, tuple(warnings), built)
+    return Bundled(assembled.manifest, tuple(warnings), slim=slim.report if slim else None)
 
 
 def _check_places(output: Path, symbols: Path | None) -> None:
@@ -168,23 +185,26 @@ def _check_places(output: Path, symbols: Path | None) -> None:
 
 
 def _program_of(
-    paths: Sequence[Path], options: BuildOptions, name: str | None, reporter: Reporter
-) -> tuple[Binary | None, engine.Built | None]:
+    paths: Sequence[Path], options: BuildOptions, request: BundleRequest, included: dict[str, Path], reporter: Reporter
+) -> tuple[Binary | None, engine.Built | None, SlimProgram | None]:
     is_binary = [path.is_file() and format_of(path) in LOADABLE_FORMATS for path in paths]
     if len(paths) == 1 and is_binary[0]:
         binary = read_binary(paths[0].resolve(), options.sdk.target.arch if options.sdk.target else "")
+        if binary.kind == "program" and request.slim:
+            raise UsageError(f"{paths[0]} is linked already", "--slim needs its source files or its CMake project.")
         if binary.kind == "program":
-            return binary, None
+            return binary, None, None
         if binary.kind == "library":
             raise UsageError(f"{paths[0]} is a library", "Name the program, and give the library to --include.")
     if any(is_binary[index] and read_binary(path).kind == "program" for index, path in enumerate(paths)):
         raise UsageError("a bundle has one program", "Name it alone, and give other files to --include.")
     options = msgspec.structs.replace(options, release=True, is_reproducible=True)
     with explaining(reporter):
-        built = engine.build(paths, options, reporter, program=name, to_run=True)
-    if options.dry_run:
-        return None, built
-    return read_binary(next(iter(built.programs.values()))), built
+        if request.slim:
+            slim = slim_program(request.slim, paths, options, request.program, included, request.arguments, reporter)
+            return read_binary(slim.path), slim.built, slim
+        built = engine.build(paths, options, reporter, program=request.program, to_run=True)
+    return None if options.dry_run else read_binary(next(iter(built.programs.values()))), built, None
 
 
 def _for_program(program: Binary, options: BuildOptions) -> BuildOptions:

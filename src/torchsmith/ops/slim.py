@@ -12,9 +12,11 @@ from torchsmith.build.cmake.source_tree import check_is_cmake_project
 from torchsmith.build.loose.program import check_sources
 from torchsmith.build.runner import BuildPlan
 from torchsmith.build.setup import BuildOptions
+from torchsmith.bundle.contents import Contents
 from torchsmith.bundle.verify import verify
 from torchsmith.diagnose.files.aoti import is_package
 from torchsmith.diagnose.files.model import SUFFIXES, operators_absent_from, read_model
+from torchsmith.diagnose.sdks import TORCH_LIBRARY
 from torchsmith.model import fit
 from torchsmith.model.example import has_example
 from torchsmith.model.facts import Facts, read_facts
@@ -91,7 +93,7 @@ def slim_program(
             verify(emulator, copy, arguments, reporter)
 
         def try_models(runner: Path) -> dict[str, Measurement]:
-            argv = [*emulator, runner]
+            argv = [*emulator, str(runner)]
             return {name: run_example(argv, one.path, reporter, repeats=_FEW_CALLS) for name, one in compared.items()}
 
         reporter.note("running the program once, to see which operators it uses")
@@ -107,8 +109,21 @@ def slim_program(
         measured = try_models(slim.link_slim(runner, libtorch, needs, reporter)) if runner else {}
     report = Slimmed(tuple(sorted(operators)), path.with_name(f"{path.name}.map"), _differences(measured, reporter))
     reporter.note(f"{path.name} has {counted(len(operators), 'operator')}. Its link map is {report.link_map}")
-    archives = (Path(one) for one in libtorch if one.endswith(".a") and not Path(one).is_relative_to(builder.tree.folder))
+    archives = (
+        Path(one) for one in libtorch if one.endswith(".a") and not Path(one).is_relative_to(builder.tree.folder)
+    )
     return SlimProgram(path, built, (built.setup.recipe.sdk.libraries["torch_cpu"], *archives), report)
+
+
+def refuse_second_libtorch(contents: Contents) -> None:
+    """Its tensors and operators would be unknown to the program's own."""
+    for item in contents.items[1:]:
+        needed = item.binary.needed if item.binary and not TORCH_LIBRARY.fullmatch(item.source.name) else ()
+        if any(map(TORCH_LIBRARY.fullmatch, needed)):
+            raise UsageError(
+                f"{item.source} needs libtorch as a shared library, which a slim bundle does not have",
+                "Link its code into the program, as a STATIC or OBJECT library, or leave out --slim.",
+            )
 
 
 def _source_request(request: SlimRequest, options: BuildOptions) -> Request:

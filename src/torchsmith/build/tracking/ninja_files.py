@@ -1,7 +1,7 @@
 """What Ninja knows of a build: its edges, the outputs that it has built, and the headers of each."""
 
-import os
 import json
+import os
 import re
 from collections.abc import Collection, Iterator
 from pathlib import Path

@@ -28,6 +28,12 @@ _ROWS = 12
 @click.option("--exclude", "excluded", multiple=True, metavar="PATTERN", help="A library that the target has.")
 @click.option("--debug-symbols", type=PATH, metavar="DIR", help="Keep what is stripped, in this folder.")
 @click.option("--verify", is_flag=True, help="Start it from an empty folder, with the arguments after --.")
+@click.option(
+    "--slim", type=PATH, metavar="CHECKOUT", help="Build the operators that it uses from this PyTorch source."
+)
+@click.option(
+    "--operator", "operators", multiple=True, metavar="NAME", help="For --slim to keep too, as in aten::sort."
+)
 @options.building
 @options.as_json
 @options.with_build_options
@@ -38,6 +44,8 @@ def bundle_command(
     excluded: tuple[str, ...],
     debug_symbols: Path | None,
     verify: bool,
+    slim: Path | None,
+    operators: tuple[str, ...],
     arguments: tuple[str, ...],
     as_json: bool,
     chosen: "BuildOptions",
@@ -47,14 +55,17 @@ def bundle_command(
     from torchsmith.bundle.assembly import UnsoundError
     from torchsmith.diagnose.text import findings_text, printable
     from torchsmith.ops.bundle import Bundle, BundleRequest, bundle
+    from torchsmith.ops.slim import SlimRequest
     from torchsmith.system.outputs import is_stream
 
-    if arguments and not verify:
+    if operators and not slim:
+        raise UsageError("--operator is for --slim", "Add --slim, or leave it out.")
+    if arguments and not (verify or slim):
         raise UsageError("arguments after -- are for --verify", "Add --verify, or leave them out.")
+    slimming = SlimRequest(slim, operators) if slim else None
+    request = BundleRequest(output, program, excluded, debug_symbols, verify or bool(slim), arguments, slimming)
     try:
-        bundled = bundle(
-            paths, chosen, BundleRequest(output, program, excluded, debug_symbols, verify, arguments), console
-        )
+        bundled = bundle(paths, chosen, request, console)
     except UnsoundError as error:
         console.relay(findings_text(error.findings, colour=console.colour).encode(errors="backslashreplace"))
         if as_json:
@@ -70,8 +81,8 @@ def bundle_command(
             console.relay(summary.encode(errors="backslashreplace"))
         else:
             console.result(summary)
-    elif bundled.built:
-        show_plan(bundled.built.plan, console)
+    elif bundled.plan:
+        show_plan(bundled.plan, console)
     packed = f" ({_size(output.stat().st_size)})" if output.is_file() else ""
     console.note(f"would write {output}" if chosen.dry_run else f"wrote {output}{packed}")
 
