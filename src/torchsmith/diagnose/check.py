@@ -126,6 +126,8 @@ class Checker:
             return Checked(model.path, models.TITLES[model.form], (unloadable(model),))
         title = f"{models.TITLES[model.form]} that calls {counted(len(model.operators), 'operator')}"
         findings = [baked_device(model)] if model.devices else []
+        if not self.sdks.named and any(program.embeds_torch for program in self._programs):
+            return Checked(model.path, f"{title}, for a program that has libtorch inside it", tuple(findings))
         loaded = (program.sdk for program in self._programs)
         sdk = (
             self.sdks.named or next(filter(None, loaded), None) or next(iter(self.sdks.for_target(host_target())), None)

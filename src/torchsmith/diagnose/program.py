@@ -44,6 +44,8 @@ class Program:
         self.root, self.sdks, self.advice, self._tables = root, sdks, advice, tables
         self.map: LoadMap = load_map(root, surroundings)
         self.name = root.path.name
+        self.opener: Path | None = None
+        """For a library: the program that opens it, whose own symbols it finds too."""
         self.system = root.target.system
         # An extension or a plug-in finds libtorch already loaded by whoever opens it.
         lacks_torch = any(TORCH_LIBRARY.fullmatch(one.name) for one in self.map.missing)
@@ -91,7 +93,7 @@ class Program:
 
     def unresolved_in(self, importer: Loaded) -> Iterator[Wanted]:
         """Only those that no absent or unread library can be holding."""
-        tables = [self.symbols(one.path) for one in self.map.files]
+        tables = [self.symbols(path) for path in (*(one.path for one in self.map.files), self.opener) if path]
         wanted = self.symbols(importer.path).wanted
         if self.system == "linux":
             if self.map.missing or not all(table.is_complete for table in tables):

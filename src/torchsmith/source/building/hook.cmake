@@ -65,26 +65,25 @@ if(TORCHSMITH_SLIM)
 endif()
 
 function(_torchsmith_slim_down)
-  get_target_property(sources torch_cpu SOURCES)
-  function(mark pattern)
-    list(FILTER sources INCLUDE REGEX "${pattern}")
-    if(sources)
-      set_source_files_properties(${sources} TARGET_DIRECTORY torch_cpu PROPERTIES ${ARGN})
-    endif()
-    list(JOIN sources "\n" lines)
-    set(marked "${lines}" PARENT_SCOPE)
-  endfunction()
+  get_target_property(all torch_cpu SOURCES)
+  macro(mark pattern)
+    set(sources ${all})
+    list(FILTER sources INCLUDE REGEX "${pattern}[.]cpp$")
+    set_property(SOURCE ${sources} TARGET_DIRECTORY torch_cpu APPEND PROPERTY ${ARGN})
+  endmacro()
   # These only register kernels, for tracing, vmap and functionalization. BatchRulesHelper.cpp stays.
-  mark("/(TraceType_[0-9]+|RegisterFunctionalization_[0-9]+|BatchRules[A-GI-Z][A-Za-z]+|LegacyBatchingRegistrations)[.]cpp$"
+  mark("/(TraceType_[0-9]+|RegisterFunctionalization_[0-9]+|BatchRules[A-GI-Z][A-Za-z]+|LegacyBatchingRegistrations)"
        HEADER_FILE_ONLY ON)
-  # These are generated again for the operators that a program uses, so their speed does not count.
-  mark("/(aten/src/ATen/Register[A-Za-z_0-9]+|VariableType_[0-9]+|ADInplaceOrViewType_[0-9]+)[.]cpp$"
-       COMPILE_OPTIONS -O0 SKIP_PRECOMPILE_HEADERS ON)
-  file(WRITE "${CMAKE_BINARY_DIR}/torchsmith/selective.txt" "${marked}")
-  if(sources MATCHES "[.]AVX2[.]cpp")
+  if(all MATCHES "[.]AVX2[.]cpp")
     # Only an old processor runs these.
-    mark("[.]DEFAULT[.]cpp$" COMPILE_OPTIONS -Os)
+    mark("[.]DEFAULT" COMPILE_OPTIONS -Os)
   endif()
+  # These are generated again for the operators that a program uses, so their speed does not count.
+  set(selective "/(aten/src/ATen/Register[A-Za-z_0-9]+|VariableType_[0-9]+|ADInplaceOrViewType_[0-9]+)")
+  mark("${selective}" COMPILE_OPTIONS -O0)
+  mark("${selective}" SKIP_PRECOMPILE_HEADERS ON)
+  list(JOIN sources "\n" lines)
+  file(WRITE "${CMAKE_BINARY_DIR}/torchsmith/selective.txt" "${lines}")
 endfunction()
 
 function(_torchsmith_finish)

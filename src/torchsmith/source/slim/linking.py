@@ -26,9 +26,9 @@ _VECTOR_CODE = re.compile(r"\.(AVX\w*|SVE\w*|VSX|ZVECTOR)\.cpp\.o$")
 
 def libtorch_inputs(tree: Path, replacements: Mapping[str, Path], operators: Collection[str]) -> list[str]:
     """The linker's arguments for all of libtorch. `replacements` has an object for some of the tree's own."""
-    commands = {os.path.basename(output): text for output, text in read_commands(tree).items()}  # noqa: PTH119
-    Assumption.LIBRARY_FOLDER.check(commands.keys() >= set(_OWN_LIBRARIES), "the build has no such libraries")
-    inputs = [one for name in _OWN_LIBRARIES for one in _inputs_of(compiler_command(commands[name])[1], tree)]
+    commands, own = read_commands(tree), [str(tree / "lib" / name) for name in _OWN_LIBRARIES]
+    Assumption.LIBRARY_FOLDER.check(commands.keys() >= set(own), f"the build does not make {own[-1]}")
+    inputs = [one for path in own for one in _inputs_of(compiler_command(commands[path])[1], tree)]
     objects = [str(replacements.get(one, one)) for one in inputs if one.endswith(".o")]
     libraries = [one for one in dict.fromkeys(inputs) if not one.endswith((".o", *_OWN_LIBRARIES))]
     is_quantized = any("quantiz" in name or name.startswith("sparse::") for name in operators)

@@ -45,7 +45,7 @@ def whole_sdk(builder: Builder) -> Path:
 def operators_used(built: Built, run: Callable[[Path], object], reporter: Reporter) -> set[str]:
     """`run` gets a copy of the program that is alone in its folder."""
     setup, (program,) = built.setup, built.programs.values()
-    hook = hook_for("list_operators", setup.recipe, setup.toolchain.with_gcc().compiler, reporter, is_library=False)
+    hook = hook_for("list_operators", setup.recipe, setup.toolchain.compiler, reporter, is_library=False)
     if hook is None:
         raise TorchsmithError("the program's operators cannot be listed", "Add -v to see the compiler's message.")
     with tempfile.TemporaryDirectory(prefix="torchsmith-", ignore_cleanup_errors=True) as folder:

@@ -72,6 +72,7 @@ def faults_of(
             library = msgspec.structs.replace(library, needed=tuple(filterfalse(_comes_with_torch, library.needed)))
             skipped.append(symbols_unresolved)
     program = Program(library, place, sdks, Advice(for_msvc=library.target.system == "windows"), tables)
+    program.opener = host.root.path if host else None
     own = [one.path.name for one in program.map.files if one.path not in place.already_loaded.values()]
     for finding in apply([rule for rule in PROGRAM_RULES if rule not in skipped], program):
         # The faults of what was loaded before are the program's own.

@@ -1,0 +1,142 @@
+"""`bundle --slim` on a substitute for PyTorch. test_lab.py runs it on the real source."""
+
+import json
+import sys
+
+import pytest
+from support.commands import need
+from support.miniature import write_package, write_tree
+from support.selective import write_selective_checkout
+
+from torchsmith.binary.library import read_binary
+
+MAIN = """\
+#include <torch/torch.h>
+#include <cstdio>
+static int early = at::call("aten::negate", 1);
+int main(int count, char** names) try {
+  for (int index = 1; index < count; ++index) printf("%d ", at::call(names[index], 3));
+  printf("%d\\n", early);
+} catch (const std::exception& error) {
+  fprintf(stderr, "%s\\n", error.what());
+  return 1;
+}
+"""
+PROJECT = """\
+cmake_minimum_required(VERSION 3.18)
+project(app CXX)
+find_package(Torch REQUIRED)
+add_library(part KIND part.cpp)
+target_link_libraries(part PUBLIC ${TORCH_LIBRARIES})
+add_executable(app main.cpp)
+target_link_libraries(app part)
+add_custom_command(TARGET app POST_BUILD COMMAND ${CMAKE_COMMAND} -E true)
+"""
+
+
+@pytest.fixture
+def slim(builder, folder, generator_python):
+    """Bundles into dist, with the checkout beside the program."""
+    need("ccache")
+    write_selective_checkout(folder / "pytorch")
+    (folder / "main.cpp").write_text(MAIN)
+
+    def bundle(*arguments, target=(), **how):
+        if not (folder / "pytorch/build-torchsmith").exists():
+            tree = ("-C", "pytorch", "--profile=slim", "--python", generator_python, *target)
+            builder.torchsmith("source", "build", *tree, "--configure-only")
+        return builder.torchsmith("bundle", "--slim", "pytorch", "-o", "dist", *target, *arguments, **how)
+
+    return bundle
+
+
+def kernels_in(program):
+    data = program.read_bytes()
+    return {name for name in ("twice", "negate", "square", "fourfold") if f"kernel of {name}".encode() in data}
+
+
+def test_one_executable_has_the_operators_that_ran_and_names_any_other(slim, builder, folder):
+    result = slim("main.cpp", "--json", "--", "aten::fourfold")
+    report, program = json.loads(result.stdout), folder / "dist/main"
+    assert report["slim"]["operators"] == ["aten::fourfold", "aten::negate", "aten::twice"]
+    assert [one["path"] for one in report["files"] if one["role"] != "licence"] == ["main"]
+    assert kernels_in(program) == {"fourfold", "negate", "twice"}
+    assert b"the lazy backend" not in program.read_bytes()
+    terms = "".join(path.read_text() for path in (folder / "dist/licenses").iterdir())
+    assert "The terms of the checkout" in terms and "The terms of the helper" in terms
+    assert builder(program, "aten::fourfold", "aten::twice").stdout == "12 6 -1\n"
+    refusal = builder(program, "aten::square", status=1).stderr
+    assert "aten::square was left out" in refusal and "--operator aten::square" in refusal
+    assert "2.9.0" not in builder.torchsmith("sdk", "list").stdout
+
+    again = slim("main.cpp", "--operator", "aten::square")
+    assert "nothing to build" in again.stderr
+    assert kernels_in(program) == {"negate", "square"}
+    assert builder(program, "aten::square").stdout == "9 -1\n"
+
+    kernels = folder / "pytorch/aten/src/ATen/native/kernels.cpp"
+    kernels.write_text(kernels.read_text().replace("-x)", "-x - 1)"))
+    slim("main.cpp")
+    assert builder(program).stdout == "-2\n"
+    assert "has no operator aten::sqaure" in slim("main.cpp", "--operator=aten::sqaure", status=2).stderr
+
+
+def test_a_project_is_slim_unless_a_shared_library_needs_libtorch(slim, builder, folder):
+    main = MAIN.replace("int main", "int part();\nint main").replace('n", early', 'n", part()')
+    part = '#include <torch/torch.h>\nint part() { return at::call("aten::square", 5); }\n'
+    write_tree(folder / "app", {"main.cpp": main, "part.cpp": part, "CMakeLists.txt": PROJECT.replace("KIND", "STATIC")})
+    slim("app")
+    assert builder(folder / "dist/app").stdout == "25\n"
+    assert not (folder / "dist/lib").exists()
+    (folder / "app/CMakeLists.txt").write_text(PROJECT.replace("KIND", "SHARED"))
+    assert "libpart.so needs libtorch as a shared library" in slim("app", status=2).stderr
+    assert builder(folder / "dist/app").stdout == "25\n"
+
+
+def test_a_package_finds_libtorch_in_the_program(slim, builder, folder):
+    write_tree(folder, {"empty.c": "", "model.c": "int aoti_torch_square(int); int run() { return aoti_torch_square(7); }"})
+    builder("gcc", "-shared", "empty.c", "-o", "libtorch_cpu.so")
+    builder("gcc", "-shared", "-fPIC", "model.c", "-Wl,--no-as-needed", "-L.", "-ltorch_cpu", "-o", "model.so")
+    (folder / "libtorch_cpu.so").unlink()
+    write_package(folder / "model.pt2", {"model.so": (folder / "model.so").read_bytes()})
+    opens = '#include <dlfcn.h>\n#include <cstdio>\nint main(int count, char** names) {\n  if (count < 2) return 0;\n'
+    opens += '  printf("%d\\n", ((int (*)())dlsym(dlopen(names[1], RTLD_NOW), "run"))());\n}\n'
+    (folder / "main.cpp").write_text(opens)
+    slim("main.cpp", "--include", "model.pt2")
+    assert builder(folder / "dist/main", folder / "model.so").stdout == "49\n"
+    assert b"aoti_torch_square" not in (folder / "dist/lib/libtorch_cpu.so").read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("board", "compiler", "target"),
+    [
+        ("zynqmp", "aarch64-linux-gnu-g++", "linux-aarch64"),
+        pytest.param("zynq7000", "arm-linux-gnueabihf-g++", "linux-armv7", marks=pytest.mark.lab),
+    ],
+)
+def test_a_boards_program_is_traced_and_tried_in_qemu(slim, builder, folder, conda_mirror, board, compiler, target):
+    need(compiler, "qemu-aarch64")
+    builder.environment["TORCHSMITH_CONDA_MIRROR"] = conda_mirror.url
+    result = slim("main.cpp", "--", "aten::square", target=("--target", board))
+    assert "9 -1\n" in result.stderr and "in qemu-" in result.stderr
+    assert str(read_binary(folder / "dist/main").target) == target
+    assert kernels_in(folder / "dist/main") == {"negate", "square"}
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["missing.cpp"], "missing.cpp does not exist"),
+        ([sys.executable], "is linked already"),
+        (["main.cpp", "--sdk", "2.13.0"], "takes no --sdk"),
+        (["main.cpp", "--target", "windows-x86_64"], "builds on Linux and for Linux"),
+        (["main.cpp", "--operator", "add.Tensor"], "a name such as aten::softmax"),
+        (["main.cpp", "--slim", "."], "checkout"),
+    ],
+)
+def test_bad_input_is_refused_before_the_long_build(builder, folder, arguments, message):
+    write_selective_checkout(folder / "pytorch")
+    (folder / "main.cpp").write_text(MAIN)
+    result = builder.torchsmith("bundle", "--slim", "pytorch", "-o", "dist", *arguments, status=None)
+    assert message in result.stderr
+    assert not (folder / "dist").exists() and not (folder / "pytorch/build-torchsmith/slim").exists()
