@@ -15,7 +15,7 @@ set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/lib)
 include_directories(include)
 set(aten ${CMAKE_BINARY_DIR}/aten/src/ATen)
 set(autograd ${CMAKE_SOURCE_DIR}/torch/csrc/autograd/generated)
-add_custom_command(OUTPUT ${aten}/RegisterCPU.cpp ${aten}/RegisterFunctionalization_0.cpp
+add_custom_command(OUTPUT ${aten}/Functions.cpp ${aten}/RegisterCPU.cpp ${aten}/RegisterFunctionalization_0.cpp
   COMMAND ${Python_EXECUTABLE} -m torchgen.gen --install_dir ${aten} --generate sources
   DEPENDS torchgen/gen.py WORKING_DIRECTORY ${CMAKE_SOURCE_DIR})
 add_custom_command(OUTPUT ${autograd}/VariableType_0.cpp
@@ -23,7 +23,7 @@ add_custom_command(OUTPUT ${autograd}/VariableType_0.cpp
 add_library(c10 SHARED c10/dispatcher.cpp)
 add_library(helper STATIC third_party/helper/helper.cpp)
 add_library(torch_cpu SHARED aten/src/ATen/native/kernels.cpp torch/csrc/lazy/lazy.cpp ${aten}/RegisterCPU.cpp
-  ${aten}/RegisterFunctionalization_0.cpp ${autograd}/VariableType_0.cpp)
+  ${aten}/Functions.cpp ${aten}/RegisterFunctionalization_0.cpp ${autograd}/VariableType_0.cpp)
 target_link_libraries(torch_cpu PUBLIC c10 PRIVATE helper)
 add_library(torch SHARED torch/csrc/stub.c)
 target_link_libraries(torch torch_cpu)
@@ -121,6 +121,7 @@ if given.op_selection_yaml_path:
 line = 'int NAME(int); static bool has_NAME = c10::Dispatcher::singleton().impl("aten::NAME", NAME);'
 given.install_dir.mkdir(parents=True, exist_ok=True)
 lines = ["#include <ATen/ATen.h>", *(line.replace("NAME", name) for name in names)]
+(given.install_dir / "Functions.cpp").write_text("")
 (given.install_dir / "RegisterCPU.cpp").write_text("\\n".join(lines))
 (given.install_dir / "RegisterFunctionalization_0.cpp").write_text("#error a slim build does not compile this")
 """

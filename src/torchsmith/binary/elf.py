@@ -4,7 +4,17 @@ from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from torchsmith.binary.elf_tables import PT_DYNAMIC, PT_INTERP, PT_LOAD, SHT_DYNSYM, SHT_SYMTAB, Section, Tables
+from torchsmith.binary.elf_tables import (
+    PT_DYNAMIC,
+    PT_INTERP,
+    PT_LOAD,
+    SHF_EXECINSTR,
+    SHF_WRITE,
+    SHT_DYNSYM,
+    SHT_SYMTAB,
+    Section,
+    Tables,
+)
 from torchsmith.binary.model import Binary, Symbols, Wanted
 from torchsmith.binary.raw import Data, part, text_at
 from torchsmith.system.target import target_of
@@ -19,9 +29,9 @@ _DT_FLAGS_1, _DT_VERDEF, _DT_VERNEED = 0x6FFFFFFB, 0x6FFFFFFC, 0x6FFFFFFE
 _DF_STATIC_TLS, _DF_1_NODEFLIB, _DF_1_PIE = 0x10, 0x800, 0x8000000
 _SHT_VERSYM = 0x6FFFFFFF
 PF_X = _VER_FLG_BASE = _STB_GLOBAL = 1
-_VER_FLG_WEAK, _SHF_EXECINSTR = 2, 4
+_VER_FLG_WEAK = 2
 _VERSION_INDEX = 0x7FFF
-_SHT_RELA, _SHF_WRITE, _STT_FUNC, _STT_SECTION, _STT_FILE, _STV_HIDDEN = 4, 1, 2, 3, 4, 2
+_SHT_RELA, _STT_FUNC, _STT_SECTION, _STT_FILE, _STV_HIDDEN = 4, 2, 3, 4, 2
 
 
 class Definition(NamedTuple):
@@ -100,7 +110,7 @@ class Elf(Tables):
             for at, info, other, index, address, size in self.layout("IBBHQQ").iter_unpack(self.content_of(table)):
                 name, binding, kind = names[at : names.index("\0", at)], info >> 4, info & 15
                 if index and kind not in (_STT_SECTION, _STT_FILE) and (only is None or name in only):
-                    is_writable = index < len(sections) and bool(sections[index].flags & _SHF_WRITE)
+                    is_writable = index < len(sections) and bool(sections[index].flags & SHF_WRITE)
                     is_strong, is_weak = binding == _STB_GLOBAL, binding > _STB_GLOBAL
                     is_function, is_visible = kind == _STT_FUNC, other & 3 != _STV_HIDDEN
                     yield Definition(name, address, size, is_function, is_strong, is_weak, is_visible, is_writable)
@@ -122,7 +132,7 @@ class Elf(Tables):
 
     def code(self) -> Iterator[tuple[int, int]]:
         """Where each run of instructions starts and ends."""
-        return ((one.offset, one.offset + one.size) for one in self.sections if one.flags & _SHF_EXECINSTR)
+        return ((one.offset, one.offset + one.size) for one in self.sections if one.flags & SHF_EXECINSTR)
 
     def _tags(self) -> Iterator[tuple[int, int]]:
         for segment in [segment for segment in self.segments if segment.type == PT_DYNAMIC][:1]:

@@ -11,7 +11,8 @@ from torchsmith.binary.raw import Data, part, text_at
 
 PT_LOAD, PT_DYNAMIC, PT_INTERP, PT_NOTE, PT_PHDR = 1, 2, 3, 4, 6
 SHT_PROGBITS, SHT_SYMTAB, SHT_NOBITS, SHT_DYNSYM = 1, 2, 8, 11
-SHF_ALLOC = 2
+SHF_WRITE, SHF_ALLOC, SHF_EXECINSTR = 1, 2, 4
+EM_X86_64 = 62
 SHN_XINDEX = 0xFFFF
 """In place of a section's number that is too large for its field, and is stored elsewhere."""
 IDENTITY_BYTES = 16

@@ -13,7 +13,7 @@ from datetime import UTC, datetime
 from pathlib import Path, PurePosixPath
 from typing import BinaryIO, NamedTuple, cast
 
-from torchsmith.bundle.contents import MANIFEST
+from torchsmith.diagnose.files import BUNDLE_MANIFEST
 from torchsmith.system.archive import shows_damage
 from torchsmith.system.outputs import OutputKind, is_stream
 
@@ -119,7 +119,7 @@ def holds_a_bundle(path: Path) -> bool:
         if not shows_damage(error):
             raise
         return False
-    return any(PurePosixPath(name).name == MANIFEST for name in names)
+    return any(PurePosixPath(name).name == BUNDLE_MANIFEST for name in names)
 
 
 def _first_name(stream: BinaryIO) -> list[str]:

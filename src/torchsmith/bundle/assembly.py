@@ -12,13 +12,14 @@ import msgspec
 from torchsmith.binary.loader.model import Surroundings
 from torchsmith.bundle import image
 from torchsmith.bundle.archives import BUNDLE_ARCHIVE, Member, is_image, is_packed, write_archive
-from torchsmith.bundle.contents import MANIFEST, Contents, Item
+from torchsmith.bundle.contents import Contents, Item
 from torchsmith.bundle.copies import Copy, copy_of
 from torchsmith.bundle.image_system import FOLDER
 from torchsmith.bundle.manifest import Entry, Manifest, requirements_of
 from torchsmith.bundle.origins import Origin, origin_of
 from torchsmith.bundle.placing import place_folder, scratch_for, write_folder
 from torchsmith.diagnose.check import Checker
+from torchsmith.diagnose.files import BUNDLE_MANIFEST
 from torchsmith.diagnose.finding import Finding
 from torchsmith.system.errors import TorchsmithError
 from torchsmith.system.files import remove_tree, sha256_of_bytes
@@ -61,7 +62,7 @@ def assemble(contents: Contents, cpu: str | None, reporter: Reporter, linked: Se
         reporter.note(f"no licence text came with {listed(bare)}; add it with --include")
     program, target = contents.items[0], str(contents.binaries[0].target)
     manifest = Manifest(MANIFEST_SCHEMA, program.path, target, requirements_of(contents, cpu), tuple(entries))
-    return Assembled(manifest, tuple(copies), (Member(MANIFEST, manifest.encoded()), *members))
+    return Assembled(manifest, tuple(copies), (Member(BUNDLE_MANIFEST, manifest.encoded()), *members))
 
 
 def _origin_of(item: Item) -> Origin | None:

@@ -22,7 +22,6 @@ from torchsmith.system.errors import DamagedFileError, TorchsmithError, UsageErr
 from torchsmith.system.files import absolute, is_draft
 from torchsmith.system.target import Target, host_target, triple_of
 
-MANIFEST = BUNDLE_MANIFEST
 MAX_INCLUDED_FILES = 200_000
 # Control characters, and bytes that are not UTF-8.
 _UNPORTABLE = re.compile(r"[\x00-\x1f\ud800-\udfff]")
@@ -208,7 +207,7 @@ def _without_clashes(items: Sequence[Item]) -> tuple[Item, ...]:
     for item in items:
         if _UNPORTABLE.search(item.path):
             raise UsageError(f"{item.path!a} has a name that is not valid on other systems", "Rename it.")
-        if not by_path.setdefault(item.path, item).source.samefile(item.source) or item.path == MANIFEST:
+        if not by_path.setdefault(item.path, item).source.samefile(item.source) or item.path == BUNDLE_MANIFEST:
             raise UsageError(f"{item.source} would take the place of the bundle's {item.path}", "Rename it.")
     folders = {str(folder) for path in by_path for folder in PurePosixPath(path).parents}
     for path in folders & by_path.keys():

@@ -12,10 +12,11 @@ import msgspec
 
 from torchsmith.binary.loader.by_name import opened_by
 from torchsmith.bundle.archives import IMAGE_SUFFIX, TIME, Member, gzipped, write_tar
-from torchsmith.bundle.contents import MANIFEST, Item
+from torchsmith.bundle.contents import Item
 from torchsmith.bundle.copies import Copy
 from torchsmith.bundle.image_system import FOLDER
 from torchsmith.bundle.manifest import Manifest, Requirements
+from torchsmith.diagnose.files import BUNDLE_MANIFEST
 from torchsmith.diagnose.sdks import TORCH_LIBRARY
 from torchsmith.system.cache import hold
 from torchsmith.system.errors import UsageError
@@ -210,4 +211,4 @@ def archive_members(
         "manifest.json": [dockers],
     }
     encoded = (Member(path, msgspec.json.encode(document)) for path, document in documents.items())
-    return [Member(MANIFEST, manifest.encoded()), *encoded, *_with_folders(blobs)]
+    return [Member(BUNDLE_MANIFEST, manifest.encoded()), *encoded, *_with_folders(blobs)]

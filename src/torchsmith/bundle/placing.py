@@ -10,8 +10,8 @@ from pathlib import Path, PurePosixPath
 
 from torchsmith.binary.library import format_of
 from torchsmith.bundle.archives import BUNDLE_ARCHIVE, Member, is_image, is_packed
-from torchsmith.bundle.contents import MANIFEST
 from torchsmith.bundle.manifest import Listed, files_in
+from torchsmith.diagnose.files import BUNDLE_MANIFEST
 from torchsmith.system.errors import TorchsmithError, UsageError
 from torchsmith.system.exchange import out_of_sight
 from torchsmith.system.files import digest, draft_of, is_draft, read_bytes, remove_drafts_of, sha256_of
@@ -33,8 +33,8 @@ def earlier_files(output: Path) -> Sequence[Listed]:
         raise _unknown_archive(output)
     if not os.path.lexists(output):
         return ()
-    if (output / MANIFEST).is_file():
-        files = files_in(read_bytes(output / MANIFEST, _LARGEST_MANIFEST))
+    if (output / BUNDLE_MANIFEST).is_file():
+        files = files_in(read_bytes(output / BUNDLE_MANIFEST, _LARGEST_MANIFEST))
     else:
         # A run that was killed leaves its draft.
         files = () if output.is_dir() and all(map(is_draft, output.iterdir())) else None
@@ -105,7 +105,7 @@ def place_folder(draft: Path, paths: Sequence[str], output: Path) -> None:
         # The old files go, then comes the manifest, then the new files: after a kill, it is true of all that is there.
         for path in sorted(replaceable):
             _remove(folder, path)
-        for path in [MANIFEST, *(path for path in paths if path not in taken)]:
+        for path in [BUNDLE_MANIFEST, *(path for path in paths if path not in taken)]:
             (folder / path).parent.mkdir(parents=True, exist_ok=True)
             (draft / path).replace(folder / path)
 

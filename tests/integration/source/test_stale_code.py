@@ -226,6 +226,17 @@ def test_an_edit_that_cannot_be_compared_with_the_sdks_version_is_refused(tried,
     (tree / ".git/objects" / blob[:2] / blob[2:]).unlink()
     assert f"git cannot read the SDK's version of {EDITED}" in tried(SPARE, "", options=[EDITED], status=1).stderr
 
+    with serving(folder) as server:
+        cold.environment |= {"NO_PROXY": "127.0.0.1"}
+        cold("git", "remote", "add", "origin", server.url, cwd=tree)
+        cold("git", "config", "remote.origin.promisor", "true", cwd=tree)
+        for named in ([EDITED], []):
+            tried(SPARE, "", options=[*named, "--offline"], status=1)
+        assert server.requests == []
+        tried(SPARE, "", options=[EDITED], status=1)
+        assert server.requests
+        cold("git", "remote", "remove", "origin", cwd=tree)
+
     cold("git", "tag", "--delete", "v2.9.0", cwd=tree)
     (tree / ".git/shallow").write_text(cold("git", "rev-parse", "HEAD", cwd=tree).stdout)
     assert "`git fetch origin tag v2.9.0`" in tried(SPARE, "", status=1).stderr

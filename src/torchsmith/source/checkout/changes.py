@@ -38,7 +38,8 @@ def changed_files(checkout: Checkout, base: str = "HEAD") -> list[str] | None:
     root = checkout.root
     if not first_known(checkout, [base]):
         return None
-    edited = ask_git(root, "diff", "-z", "--name-only", "--no-renames", "--ignore-submodules=untracked", base, "--")
+    diff = ("diff", "-z", "--name-only", "--no-renames", "--ignore-submodules=untracked", base, "--")
+    edited = ask_git(root, *diff, must_answer=True)
     new = ask_git(root, "ls-files", "-z", "--others", "--exclude-standard")
     names = [name for name in new.split("\0") if (root / ".gitignore").is_file() or not _MADE_BY_A_BUILD.search(name)]
     return sorted(set(filter(None, [*edited.split("\0"), *names])))

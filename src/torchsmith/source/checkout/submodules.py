@@ -8,6 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from torchsmith.project.gitmodules import has_files
+from torchsmith.system.errors import TorchsmithError
 from torchsmith.system.process import capture
 from torchsmith.system.report import Reporter
 
@@ -19,9 +20,14 @@ _PARALLEL_CLONES = 8
 _FILES_IN_A_COMMAND = 150
 
 
-def ask_git(folder: Path, *arguments: str) -> str:
-    """Empty if git fails."""
+def ask_git(folder: Path, *arguments: str, must_answer: bool = False) -> str:
+    """Empty if git fails, unless it must answer."""
     answer = capture(["git", "-C", folder, *arguments], {"GIT_OPTIONAL_LOCKS": "0"})
+    if answer.status and must_answer:
+        raise TorchsmithError(
+            f"`git {arguments[0]}` failed in {folder}: {answer.messages.strip()}",
+            "A partial clone downloads files as it needs them, so run the command once with the network.",
+        )
     return "" if answer.status else answer.stdout.decode(errors="surrogateescape").strip("\n\0")
 
 

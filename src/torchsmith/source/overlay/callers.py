@@ -9,13 +9,13 @@ from operator import itemgetter
 from pathlib import Path
 from typing import NamedTuple
 
-from torchsmith.binary.elf_tables import SHT_SYMTAB, Section, Tables
+from torchsmith.binary.elf_tables import EM_X86_64, SHF_EXECINSTR, SHF_WRITE, SHT_SYMTAB, Section, Tables
 from torchsmith.binary.raw import Data, mapped, text_at
 from torchsmith.binary.rewrite import objects as elf
 from torchsmith.system.files import digest
 from torchsmith.system.home import remembered, stamp
 
-_WRITABLE, _EXECUTABLE, _FILE, _X86_64 = 1, 4, 4, 62
+_FILE = 4
 # call, jmp, a conditional jump, and lea or mov relative to the instruction pointer.
 _X86_REFERENCE = re.compile(
     rb"(?s)..[\xe8\xe9]|.\x0f[\x80-\x8f]|[\x48\x4c][\x8b\x8d][\x05\x0d\x15\x1d\x25\x2d\x35\x3d]"
@@ -73,10 +73,10 @@ class Library:
 def _references(data: Data, target: int) -> Iterator[int]:
     tables = Tables(data)
     for section in (one for one in tables.sections if one.flags & elf.ALLOCATED):
-        if section.flags & _EXECUTABLE:
-            search = _x86_references if tables.header.machine == _X86_64 else _arm_branches
+        if section.flags & SHF_EXECINSTR:
+            search = _x86_references if tables.header.machine == EM_X86_64 else _arm_branches
             yield from search(data, section, target)
-        elif section.type == elf.RELA or section.flags & _WRITABLE:
+        elif section.type == elf.RELA or section.flags & SHF_WRITE:
             for at in _places_of(data, struct.pack("<Q", target), section.offset, section.end):
                 if section.type != elf.RELA:
                     yield at - section.offset + section.address

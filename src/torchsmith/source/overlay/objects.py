@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import pairwise
 from pathlib import Path
 
+from torchsmith.binary.elf_tables import EM_X86_64, SHF_EXECINSTR, SHF_WRITE
 from torchsmith.binary.rewrite import objects as elf
 
-_WRITABLE, _EXECUTABLE, _X86_64 = 1, 4, 62
 _WITNESS = "__cyg_profile_func_enter"
 _COMPILERS_INITIALISERS = ("_GLOBAL__sub_I", "_Z41__static_initialization", "__cxx_global_var_init")
 
@@ -58,7 +58,7 @@ class Object:
     def __init__(self, path: Path) -> None:
         data = path.read_bytes()
         self._sections, self._symbols = elf.read_sections(data), elf.read_symbols(data)
-        self._is_x86 = data[18] == _X86_64
+        self._is_x86 = data[18] == EM_X86_64
         self._undefined: dict[bytes, Node] = {}
         self._cut()
         self.defined: dict[str, Node] = {}
@@ -99,14 +99,14 @@ class Object:
                 pieces = [section.content[start:end].rstrip(b"\0") for start, end in ends]
                 self._nodes[index] = [Node(content=piece) for piece in pieces]
                 for node in self._nodes[index]:
-                    node.is_function, node.group = bool(section.flags & _EXECUTABLE), groups.get(index, 0)
+                    node.is_function, node.group = bool(section.flags & SHF_EXECINSTR), groups.get(index, 0)
                     is_constant = section.name.startswith(b".data.rel.ro") or b"DW.ref." in section.name
-                    node.is_variable = bool(section.flags & _WRITABLE) and index in owned and not is_constant
+                    node.is_variable = bool(section.flags & SHF_WRITE) and index in owned and not is_constant
 
     def _place(self, relocation: elf.Relocation, section: elf.Section) -> tuple[int, int]:
         symbol = self._symbols[relocation.symbol]
         # An x86 instruction counts from its own end.
-        bias = 4 if self._is_x86 and section.flags & _EXECUTABLE else 0
+        bias = 4 if self._is_x86 and section.flags & SHF_EXECINSTR else 0
         return symbol.section, symbol.value + relocation.addend + bias
 
     def _at(self, section: int, offset: int) -> tuple[Node, int]:

@@ -17,6 +17,7 @@ from torchsmith.launch.sanitizers import runtime_to_preload, sanitizer_environme
 from torchsmith.sdk.model import Sdk
 from torchsmith.source.checkout.changes import file_in
 from torchsmith.source.checkout.describe import Checkout, checkout_around, find_checkout
+from torchsmith.source.checkout.downloads import OFFLINE
 from torchsmith.source.overlay import limits
 from torchsmith.source.overlay.compiling import compile_units, plan_units
 from torchsmith.source.overlay.earlier import Earlier
@@ -52,6 +53,9 @@ def try_files(
     if sys.platform != "linux" or (options.sdk.target and options.sdk.target.system != "linux"):
         raise UsageError("`source try` needs Linux's loader", "Use `torchsmith source build` here.")
     checkout = _checkout_of(typed, folder)
+    if options.offline:
+        # A partial clone would download a file when git first needs it.
+        os.environ.update(OFFLINE)
     root = checkout.root if checkout else None
     files = {_name_of(path, root): path for path in (file_in(root, one) for one in typed)}
     for name, path in files.items():

@@ -45,21 +45,24 @@ def compile_registrations(builder: Builder, operators: Collection[str]) -> tuple
     compiles = _selective_compiles(commands, read_if_present(tree.own / "selective.txt").splitlines())
     aten = {source: Path("aten", source.name) for source in compiles if source.name.startswith("Register")}
     autograd = {source: Path("autograd/generated", source.name) for source in compiles if source not in aten}
-    Assumption.SELECTIVE_BUILD.check(aten and autograd, "torch_cpu has no such files")
+    # Unlike those files in the tree, this generated one is optimised and uses the precompiled header.
+    usual = next((output for output in commands if output.endswith("/aten/src/ATen/Functions.cpp.o")), "")
+    Assumption.SELECTIVE_BUILD.check(aten and autograd and usual, "torch_cpu has no such files")
+    tool, command = compiler_command(commands[usual])
+    compiler = shlex.join([*tool, *args_of(command.flags)])
 
     def generating(sources: Mapping[Path, Path], marks: set[str], *options: str | Path) -> str:
-        found = (args for text in commands.values() if "gen" in text[:2000] for args in chained(text))
+        found = (args for text in commands.values() if " -c " not in text for args in chained(text))
         args = next((args for args in found if marks <= set(map(os.path.basename, args))), [])
         Assumption.SELECTIVE_BUILD.check(args, f"the build does not run {max(marks, key=len)}")
-        command = f"cd {shlex.quote(str(tree.checkout.root))} && {shlex.join([*args, *map(str, options)])}"
+        args = [*(arg for arg in args if "lazy_ts_backend" not in arg), *map(str, options)]
+        step = f"cd {shlex.quote(str(tree.checkout.root))} && {shlex.join(args)}"
         outputs, inputs = (" ".join(map(ninja_path, paths)) for paths in (sources.values(), [selection, *sources]))
-        return f"build {outputs}: generate {inputs}\n  args = {ninja_value(command)}\n"
+        return f"build {outputs}: generate {inputs}\n  args = {ninja_value(step)}\n"
 
-    def compiling(source: Path, output: str, like: str) -> str:
-        tool, command = compiler_command(commands[like])
-        # hook.cmake added the -O0.
-        args = shlex.join([*tool, *(arg for arg in args_of(command.flags) if arg != "-O0")])
-        return f"build {ninja_path(Path(output))}: compile {ninja_path(source)}\n  args = {ninja_value(args)}\n"
+    def compiling(source: Path) -> str:
+        inputs = f"{ninja_path(source)} | {ninja_path(Path(usual))}"
+        return f"build {source.stem}.o: compile {inputs}\n  args = {ninja_value(compiler)}\n"
 
     edges = [
         generating(
@@ -70,8 +73,7 @@ def compile_registrations(builder: Builder, operators: Collection[str]) -> tuple
             *(autograd, {"generate_code.py"}, "--operators_yaml_path", selection),
             *("--install_dir", folder, "--subset", "libtorch"),
         ),
-        *(compiling(new, f"{new.stem}.o", compiles[source]) for source, new in (aten | autograd).items()),
-        compiling(Path(__file__).with_name("left_out.cpp"), "left_out.o", compiles[next(iter(aten))]),
+        *map(compiling, [*aten.values(), *autograd.values(), Path(__file__).with_name("left_out.cpp")]),
     ]
     write_if_changed(folder / "build.ninja", "".join([_RULES, *edges]))
     builder.run_ninja_in(folder)
