@@ -224,6 +224,8 @@ def test_an_edit_that_cannot_be_compared_with_the_sdks_version_is_refused(tried,
 
     blob = cold("git", "rev-parse", f"HEAD:{EDITED}", cwd=tree).stdout.strip()
     (tree / ".git/objects" / blob[:2] / blob[2:]).unlink()
+    assert "`git diff` failed" in tried(SPARE, "", status=1).stderr
+    cold("git", "commit", "--quiet", "--all", "--message=Edit", cwd=tree)
     assert f"git cannot read the SDK's version of {EDITED}" in tried(SPARE, "", options=[EDITED], status=1).stderr
 
     with serving(folder) as server:
