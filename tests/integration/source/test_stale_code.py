@@ -225,8 +225,11 @@ def test_an_edit_that_cannot_be_compared_with_the_sdks_version_is_refused(tried,
     blob = cold("git", "rev-parse", f"HEAD:{EDITED}", cwd=tree).stdout.strip()
     (tree / ".git/objects" / blob[:2] / blob[2:]).unlink()
     assert "`git diff` failed" in tried(SPARE, "", status=1).stderr
+    # git then knows the file without reading it.
+    os.utime(tree / EDITED, (1e9, 1e9))
     cold("git", "commit", "--quiet", "--all", "--message=Edit", cwd=tree)
-    assert f"git cannot read the SDK's version of {EDITED}" in tried(SPARE, "", options=[EDITED], status=1).stderr
+    refusal = cold.torchsmith("source", "try", "--sdk", folder / "sdk", "--compiler=g++", cwd=tree, status=1).stderr
+    assert f"git cannot read the SDK's version of {EDITED}" in refusal
 
     with serving(folder) as server:
         cold.environment |= {"NO_PROXY": "127.0.0.1"}
