@@ -1,8 +1,12 @@
 """Real SDKs and tools. TORCHSMITH_TEST_CACHE names a folder that keeps them, and the compiled headers, between runs."""
 
+import getpass
 import os
+import shlex
 import shutil
+import socket
 import sys
+import time
 import venv
 from itertools import product
 from pathlib import Path
@@ -17,6 +21,8 @@ from support.server import serving
 
 from torchsmith.sdk.sources import pytorch_index
 from torchsmith.sdk.spec import DEFAULT_RELEASE
+
+SSHD = "/usr/sbin/sshd"
 
 if sys.platform != "linux":
     collect_ignore = [path.name for path in Path(__file__).parent.iterdir() if path.name != "test_any_platform.py"]
@@ -139,6 +145,39 @@ def old_system(cross_shell):
     """A board's files with glibc 2.28, and nothing else: not even a libstdc++."""
     flags = cross_shell.json("flags", "--target", "zynqmp")["cflags"]
     return Path(next(flag for flag in flags if flag.startswith("--sysroot=")).partition("=")[2])
+
+
+@pytest.fixture
+def board(shell, tmp_path):
+    """The address of a server whose logins start in a folder of the test."""
+    need(SSHD, "ssh", "ssh-keygen")
+    (home := tmp_path / "board").mkdir()
+    for key in ("host", "user"):
+        shell("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", tmp_path / key)
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    settings = f"""\
+ListenAddress 127.0.0.1:{port}
+HostKey {tmp_path}/host
+AuthorizedKeysFile {tmp_path}/user.pub
+PidFile {tmp_path}/pid
+StrictModes no
+UsePAM yes
+ForceCommand cd {home} && eval "$SSH_ORIGINAL_COMMAND"
+"""
+    known = f"[127.0.0.1]:{port} {(tmp_path / 'host.pub').read_text()}"
+    write_tree(tmp_path, {"sshd_config": settings, "known_hosts": known})
+    if os.geteuid() == 0:
+        Path("/run/sshd").mkdir(exist_ok=True)
+    options = ["-F/dev/null", f"-i{tmp_path}/user", f"-oUserKnownHostsFile={tmp_path}/known_hosts", "-oBatchMode=yes"]
+    shell.environment["TORCHSMITH_SSH"] = shlex.join(["ssh", *options])
+    with shell.start(SSHD, "-D", "-f", tmp_path / "sshd_config", "-E", tmp_path / "log") as server:
+        while not (tmp_path / "pid").exists():
+            assert server.poll() is None, (tmp_path / "log").read_text()
+            time.sleep(0.02)
+        yield f"ssh://{getpass.getuser()}@127.0.0.1:{port}"
+        server.terminate()
+    shell("rm", "-r", home)
 
 
 @pytest.fixture

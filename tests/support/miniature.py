@@ -143,6 +143,12 @@ def write_package(path, files, **metadata):
     return write_zip(path, {**members, "model/archive_format": "pt2"})
 
 
+def write_npy(path, kind, shape, data, order="False"):
+    header = f"{{'descr': '{kind}', 'fortran_order': {order}, 'shape': {shape}, }}\n".encode()
+    path.write_bytes(b"\x93NUMPY\1\0" + len(header).to_bytes(2, "little") + header + data)
+    return path
+
+
 def write_wheel(folder, name, version, files, requires=(), platform="manylinux_2_28_x86_64"):
     stem = f"{name.replace('-', '_')}-{version}"
     metadata = f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n"

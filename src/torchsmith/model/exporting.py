@@ -119,7 +119,9 @@ def export_to(
     if (python.prefix / "conda-meta").is_dir():
         # conda-forge's AOTInductor finds its headers so, and the environment may not be the active one.
         variables["CONDA_PREFIX"] = str(python.prefix)
-    command = Command((str(python.executable), "-u", str(_EXPORTER), str(folder)), variables)
+    command = Command(
+        (str(python.executable), "-u", "-Wignore:Failed to initialize NumPy", str(_EXPORTER), str(folder)), variables
+    )
     output = b""
     with reporter.step(f"Exporting {function.file.name}:{function.name}"), started(command) as child:
         while child.stdout and (data := child.stdout.readline(1 << 16)):

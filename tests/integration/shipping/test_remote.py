@@ -1,19 +1,11 @@
 """--on, against OpenSSH's own server on loopback."""
 
-import getpass
-import os
 import re
-import shlex
-import socket
-import time
-from pathlib import Path
 
 import pytest
-from support.commands import need
 from support.faults import cmake_lists
 from support.miniature import write_tree
 
-SSHD = "/usr/sbin/sshd"
 ECHO = """\
 #include <fstream>
 #include <iostream>
@@ -28,39 +20,6 @@ int main(int count, char** words) {
   return count - 1;
 }
 """
-
-
-@pytest.fixture
-def board(shell, tmp_path):
-    """The address of a server whose logins start in a folder of the test."""
-    need(SSHD, "ssh", "ssh-keygen")
-    (home := tmp_path / "board").mkdir()
-    for key in ("host", "user"):
-        shell("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", tmp_path / key)
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    settings = f"""\
-ListenAddress 127.0.0.1:{port}
-HostKey {tmp_path}/host
-AuthorizedKeysFile {tmp_path}/user.pub
-PidFile {tmp_path}/pid
-StrictModes no
-UsePAM yes
-ForceCommand cd {home} && eval "$SSH_ORIGINAL_COMMAND"
-"""
-    known = f"[127.0.0.1]:{port} {(tmp_path / 'host.pub').read_text()}"
-    write_tree(tmp_path, {"sshd_config": settings, "known_hosts": known})
-    if os.geteuid() == 0:
-        Path("/run/sshd").mkdir(exist_ok=True)
-    options = ["-F/dev/null", f"-i{tmp_path}/user", f"-oUserKnownHostsFile={tmp_path}/known_hosts", "-oBatchMode=yes"]
-    shell.environment["TORCHSMITH_SSH"] = shlex.join(["ssh", *options])
-    with shell.start(SSHD, "-D", "-f", tmp_path / "sshd_config", "-E", tmp_path / "log") as server:
-        while not (tmp_path / "pid").exists():
-            assert server.poll() is None, (tmp_path / "log").read_text()
-            time.sleep(0.02)
-        yield f"ssh://{getpass.getuser()}@127.0.0.1:{port}"
-        server.terminate()
-    shell("rm", "-r", home)
 
 
 def copied(result):

@@ -181,6 +181,6 @@ def _narrow(ranges: dict[str, list[Any]], message: str) -> bool:
 def load(path: str) -> Any:
     """A function from a row of tensors to another, as C++ will call it."""
     if path.endswith(".pt2"):
-        return torch._C._aoti.AOTIModelPackageLoader(path, "model").run
+        return torch._inductor.aoti_load_package(path).loader.run
     module = torch.jit.load(path)
     return lambda inputs: [torch.as_tensor(leaf) for _, leaf in leaves(module(*inputs)) if leaf is not None]

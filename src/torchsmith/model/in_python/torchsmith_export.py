@@ -15,6 +15,7 @@ import os
 import re
 import sys
 import traceback
+import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -305,6 +306,9 @@ def main(folder: Path) -> None:
         function = function_in(Path(request["file"]), name)
         with doing(f"{name}()", "Fix that error."):
             made = function()
+        # From here on they would be about this file's calls, or torch's own.
+        for category in () if request["verbose"] else (DeprecationWarning, FutureWarning):
+            warnings.simplefilter("ignore", category)
         with torch.no_grad(), doing("the export", "Try the other format."):
             result = Export(flat_module_of(made, name), request).run(folder)
     except Refusal as refusal:
