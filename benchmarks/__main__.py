@@ -6,7 +6,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from benchmarks import cuda, diagnosis, extensions, overlays, scale, source
+from benchmarks import cuda, diagnosis, extensions, models, overlays, scale, source
 from benchmarks.builders import BOARD, TORCHSMITH, Peer
 from benchmarks.loop import Loop
 from torchsmith.sdk.describe import read_sdk
@@ -37,10 +37,11 @@ def main() -> None:
         "scale",
         "source",
         "overlays",
+        "models",
     ]
     parser = argparse.ArgumentParser(prog="dev.py benchmark", description=__doc__)
     parser.add_argument("--only", choices=parts, nargs="+", help="run these parts")
-    parser.add_argument("--edits", type=int, default=5, help="rebuilds to take the median of")
+    parser.add_argument("--edits", type=int, default=5, help="rebuilds or rounds to take the median of")
     parser.add_argument("--files", type=int, default=20, help="the size of the project")
     parser.add_argument("--chart", type=Path, help="where to write the programs' chart, as SVG")
     parser.add_argument("--python", type=Path, help="a Python that has torch, setuptools and ninja, if not a new one")
@@ -60,7 +61,7 @@ def main() -> None:
             loop.time_projects(given.files)
         if "others" in parts:
             loop.time_other_builds(stored_peer("2.9.1", "--target", BOARD))
-        if {"extension", "sdists"} & set(parts):
+        if {"extension", "sdists", "models"} & set(parts):
             python = given.python or extensions.make_python(scratch / "python", f"torch=={DEFAULT_RELEASE}+cpu")
         if "extension" in parts:
             extensions.time_rebuilds(python, scratch, given.edits)
@@ -68,6 +69,8 @@ def main() -> None:
         if "sdists" in parts:
             for sdist in extensions.CPU_SDISTS:
                 extensions.time_sdist(sdist, python, scratch)
+        if "models" in parts:
+            models.print_table(python.absolute(), scratch, given.edits)
         if "cuda-sdist" in parts:
             python = given.cuda_python or extensions.make_python(scratch / "cuda-python", "torch==2.14.1")
             extensions.time_sdist(extensions.CUDA_SDIST, python, scratch)

@@ -88,7 +88,7 @@ def read_npy(path: Path, like: Tensor) -> tuple[Tensor, bytes]:
             raise damaged
         header = stream.read(min(1 << 16, int.from_bytes(stream.read(2 if start[6] == 1 else 4), "little")))
         shape = re.search(rb"'shape': *\(((?:[0-9]{1,12}(?:, *|(?=\))))*)\)", header)
-        if not shape:
+        if not shape or not header.endswith(b"\n"):
             raise damaged
         kind = re.search(rb"'descr': *'[<|]([bfiuc])([0-9]{1,2})'", header)
         dtype = "" if not kind else "bool" if kind[1] == b"b" else f"{_NPY_KINDS[kind[1].decode()]}{int(kind[2]) * 8}"
