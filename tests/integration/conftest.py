@@ -85,6 +85,11 @@ def conda_sdk(once, conda_create):
     return once("conda", lambda folder: conda_create(folder, "libtorch=2.14.1=cpu*"))
 
 
+@pytest.fixture
+def conda_2_6(once, conda_create):
+    return once("conda-2.6", lambda folder: conda_create(folder, "pytorch=2.6.0=cpu*", "python=3.11", "numpy"))
+
+
 @pytest.fixture(scope="session")
 def debian_sdk():
     need("/usr/share/doc/libtorch-dev")

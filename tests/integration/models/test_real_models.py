@@ -23,7 +23,8 @@ from transformers import AutoModel, AutoTokenizer
 def make():
     name = "sentence-transformers/all-MiniLM-L6-v2"
     sentences = ["A model goes from Python to a small program.", "It is short."]
-    return AutoModel.from_pretrained(name), AutoTokenizer.from_pretrained(name)(sentences, padding=True, return_tensors="pt")
+    inputs = AutoTokenizer.from_pretrained(name)(sentences, padding=True, return_tensors="pt")
+    return AutoModel.from_pretrained(name), inputs
 """,
 }
 SIZES = {"resnet18": ["--dynamic=batch=0"], "minilm": ["--dynamic=batch=0", "--dynamic=length=1:1..512"]}
@@ -51,9 +52,8 @@ def test_from_python_to_a_verified_bundle_in_three_commands(shell, folder, pytho
 
 
 @pytest.mark.parametrize("model", ["mixed.pt", "mixed.pt2"])
-def test_torch_2_6_exports_for_its_own_libtorch_and_for_a_newer_one(shell, once, conda_create, model):
-    prefix = once("conda-2.6", lambda folder: conda_create(folder, "python=3.11", "pytorch=2.6.0=cpu*"))
-    options = ("--python", prefix / "bin/python", "--dynamic=batch=x.0,ids.0,mask.0")
+def test_torch_2_6_exports_for_its_own_libtorch_and_for_a_newer_one(shell, conda_2_6, model):
+    options = ("--python", conda_2_6 / "bin/python", "--dynamic=batch=x.0,ids.0,mask.0")
     assert not shell.json("model", "export", "nets.py:mixed", "-o", model, *options)["needs"]["executable_stack"]
-    for sdk in (prefix, "2.13.0"):
+    for sdk in (conda_2_6, "2.13.0"):
         assert shell.json("model", "run", model, "--runs=1", "--sdk", sdk)["within_tolerance"]

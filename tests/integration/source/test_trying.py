@@ -204,11 +204,6 @@ def change(path, old, new):
     path.write_text(path.read_text().replace(old, new))
 
 
-@pytest.fixture
-def conda_2_6(once, conda_create):
-    return once("conda-2.6", lambda folder: conda_create(folder, "pytorch=2.6.0=cpu*", "python=3.11", "numpy"))
-
-
 @pytest.mark.long
 @pytest.mark.parametrize("build", ["aarch64 wheel", "conda"])
 def test_an_edit_to_an_operator_and_one_to_a_kernel_change_a_result(cross_shell, checkout, commit_all, build, request):
