@@ -2,7 +2,6 @@
 
 import shutil
 import tempfile
-import zipfile
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -15,13 +14,12 @@ from torchsmith.build import engine
 from torchsmith.build.python import users_interpreter
 from torchsmith.build.setup import BuildOptions
 from torchsmith.bundle.placing import writable_folder_of
-from torchsmith.diagnose.files.model import read_model
 from torchsmith.diagnose.rules.load.coexisting import DLOPEN_REFUSED
 from torchsmith.diagnose.rules.run.models import CUSTOM_OPS_UNREGISTERED
 from torchsmith.diagnose.text import findings_text
 from torchsmith.launch.failure_report import explaining
 from torchsmith.model import exporting, fit, running
-from torchsmith.model.example import Dimension, Example, Tensor
+from torchsmith.model.example import Dimension, Example, Tensor, has_example
 from torchsmith.model.facts import Facts, Needs, read_facts
 from torchsmith.model.inputs import write_inputs
 from torchsmith.ops.diagnose import surroundings_of
@@ -37,10 +35,7 @@ from torchsmith.system.outputs import OutputKind, check_output, drafted_output
 from torchsmith.system.report import Reporter
 from torchsmith.system.target import host_target
 
-# A checkpoint may be the only copy of the weights, and has the same suffix.
-_MODEL = OutputKind(
-    "a model", lambda path: zipfile.is_zipfile(path) and read_model(path).form in ("torchscript", "compiled")
-)
+_MODEL = OutputKind("a model", has_example)
 
 
 class ModelShow(Document):

@@ -50,6 +50,10 @@ def value_branch():
     return of(lambda self, x: x * 2 if x.sum() > 0 else x - 1)
 
 
+def value_count():
+    return of(lambda self, x: x * len(x[x > 0]))
+
+
 class Branching(nn.Module):
     def forward(self, x):
         return {"y": x * 2 if bool(x.sum() > 0) else x - 1}

@@ -39,9 +39,13 @@ def test_the_signature_is_flat_and_named(shell, exported, suffix):
     assert shell.json("check", shown["path"], "--glibc", "2.41")["findings"] == []
     with zipfile.ZipFile(shown["path"]) as archive:
         assert archive.testzip() is None
+        # The exporter had one thread, and the package must not be held to that.
+        code = b"".join(archive.read(name) for name in archive.namelist() if name.endswith(".cpp"))
+        assert suffix == ".pt" or (b"omp parallel" in code and b"num_threads(" not in code)
 
 
-@pytest.mark.parametrize("name", ["linear.pt", pytest.param("linear.pt2", marks=long)])
+@long
+@pytest.mark.parametrize("name", ["linear.pt", "linear.pt2"])
 def test_python_still_loads_the_file(shell, exported, python_with_torch, name):
     assert shell(python_with_torch / "bin/python", "-c", LOADS_IN_PYTHON, exported(name)).stdout == "[2, 2]\n"
 
@@ -53,6 +57,7 @@ def test_python_still_loads_the_file(shell, exported, python_with_torch, name):
         ("alone", [], "alone() returned a Linear alone"),
         ("value_branch", [], "reads a value that depends on the inputs"),
         ("size_branch", ["--dynamic=n=0"], "differs from Python by 4 with n = 8"),
+        pytest.param("value_count", [], "wrong for other values", marks=long),
         pytest.param("Counter", [], "Counter in nets.py is a class", marks=long),
         pytest.param("checkpoint", [], "call load_state_dict", marks=long),
         pytest.param("wrong_shape", [], "shapes cannot be multiplied (1x3 and 4x2)", marks=long),

@@ -54,6 +54,7 @@ def test_from_python_to_a_verified_bundle_in_three_commands(shell, folder, pytho
 @pytest.mark.parametrize("model", ["mixed.pt", "mixed.pt2"])
 def test_torch_2_6_exports_for_its_own_libtorch_and_for_a_newer_one(shell, conda_2_6, model):
     options = ("--python", conda_2_6 / "bin/python", "--dynamic=batch=x.0,ids.0,mask.0")
-    assert not shell.json("model", "export", "nets.py:mixed", "-o", model, *options)["needs"]["executable_stack"]
+    needs = shell.json("model", "export", "nets.py:mixed", "-o", model, *options)["needs"]
+    assert not needs["executable_stack"] and bool(needs["cpu_features"]) == model.endswith(".pt2")
     for sdk in (conda_2_6, "2.13.0"):
         assert shell.json("model", "run", model, "--runs=1", "--sdk", sdk)["within_tolerance"]

@@ -111,6 +111,8 @@ def test_a_model_runs_over_ssh(shell, folder, exported, board, tmp_path):
         in shell.torchsmith("model", "run", "my modèl.pt", "--input=3", "--on", board, status=2).stderr
     )
     assert list((tmp_path / "board").glob(".torchsmith/*/my modèl.pt"))
+    shell.torchsmith("new", "app", "--template", "infer", "--model", "my modèl.pt")
+    shell.torchsmith("test", "app", "--release", "--on", board, "--include", "my modèl.pt")
 
 
 def test_a_project_is_tested_and_bundled_against_python(shell, folder, exported):

@@ -43,6 +43,8 @@ class Package(msgspec.Struct, frozen=True):
 class _Metadata(msgspec.Struct, rename=lambda name: f"AOTI_{name.upper()}"):
     device_key: str = ""
     cpu_isa: str = ""
+    native_isa: str = ""
+    """From `model export`, since torch leaves `cpu_isa` out where it does not vectorise by itself."""
     compute_capability: str = ""
 
 
@@ -92,7 +94,9 @@ def _read(path: Path, folder: Path, arch: str) -> Package:
     files = sorted(filter(Path.is_file, folder.rglob("*")))
     libraries = tuple(read_binary(file, arch) for file in files if _LIBRARY.search(file.name))
     facts = [_metadata(file) for file in files if file.name.endswith(_METADATA)]
-    features = {name for one in facts for name in one.cpu_isa.lower().split()}.difference(_NO_FEATURE)
+    features = {name for one in facts for name in f"{one.cpu_isa} {one.native_isa}".lower().split()}.difference(
+        _NO_FEATURE
+    )
     code = {one for file in files if file.suffix == ".cubin" for one in _code_of_cubin(file)}
     if not facts or any(one.device_key.startswith("cuda") for one in facts):
         code.update(*(gpu_code_in(file) for file in files if file.suffix == ".fatbin" or _LIBRARY.search(file.name)))

@@ -37,7 +37,7 @@ class Flat(torch.nn.Module):
 
 
 class State:
-    """A module's buffers and parameters as they were, since each call may change them."""
+    """A module's buffers as they were, since each call may change them."""
 
     def __init__(self, module: torch.nn.Module) -> None:
         self._places = [(one, name, old) for one in module.modules() for name, old in one.named_buffers(recurse=False)]
@@ -161,10 +161,18 @@ def save_package(
         except Exception as error:
             if not _narrow(ranges, str(error)):
                 raise
-    # torch 2.6 compiles for this processor and does not record that. `check` and `bundle` look for it there.
+    aoti_compile_and_package(program, package_path=path, inductor_configs=_settings_for_shipping())
+
+
+def _settings_for_shipping() -> dict[str, Any]:
+    from torch._inductor import config
+
+    # It compiles with -march=native, and does not always record that, which `check` and `bundle` go by.
     capability = torch.backends.cpu.get_cpu_capability()
-    metadata = {"AOTI_CPU_ISA": capability} if capability.startswith("AVX") else {}
-    aoti_compile_and_package(program, package_path=path, inductor_configs={"aot_inductor.metadata": metadata})
+    is_native = capability.startswith("AVX") and getattr(config.cpp, "march", None) is None
+    metadata = {**config.aot_inductor.metadata, **({"AOTI_NATIVE_ISA": capability} if is_native else {})}
+    # Otherwise the package would always start as many threads as this process has.
+    return {"aot_inductor.metadata": metadata, "cpp.dynamic_threads": config.cpp.threads < 1}
 
 
 def _narrow(ranges: dict[str, list[Any]], message: str) -> bool:

@@ -17,7 +17,7 @@ import sys
 import traceback
 import warnings
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -226,6 +226,8 @@ class Export:
             return
         with doing("tracing", "Change the module there, or try a .pt2."):
             frozen = save_torchscript(self.flat, inputs, self.state, path)
+        if frozen:
+            self._check_other_values(path, frozen[0])
         for name, limits in self.ranges.items():
             if frozen and limits[1] is None:
                 # A branch on a size shows at one end of the range, so the range must have ends.
@@ -234,6 +236,27 @@ class Export:
                     f"{frozen[0]} reads a size, which a trace may freeze, so {name} is limited to the sizes that were"
                     f" checked. For more, add a range such as :1..{8 * limits[1]} to its --dynamic"
                 )
+
+    def _check_other_values(self, path: str, line: str) -> None:
+        """A size can depend on the inputs' values too, as that of x[x > 0] does."""
+
+        def outputs_of(function: Any) -> list[torch.Tensor]:
+            torch.manual_seed(0)
+            return tensors_in(function([-one if one.is_floating_point() else one for one in self.inputs_at({})]))
+
+        self.state.restore()
+        try:
+            wanted = list(map(copied, outputs_of(lambda inputs: self.flat(*inputs))))
+        except Exception:
+            return
+        with suppress(RuntimeError, torch.jit.Error):
+            got = outputs_of(load(path))
+            if len(got) == len(wanted) and all(difference(a, b) <= self.tolerance_for(b) for a, b in zip(got, wanted)):
+                return
+        raise Refusal(
+            f"the trace is wrong for other values than the example's. It froze what {line} reads",
+            "Return torch.jit.script(module), or keep that value in a tensor.",
+        )
 
     def _other_sizes(self, name: str) -> list[int]:
         size, (low, high) = self.sizes[name], self.ranges[name]
