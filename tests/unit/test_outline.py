@@ -117,7 +117,7 @@ LIBRARIES = [
     Segment("/usr/include/c++/12/algorithm", 1, True, STANDARD),
     Segment(f"{TORCH[0]}a.h", 1, True, OF_TORCH),
 ]
-WORDS = "\n".join(["", *identifiers_in(C_HEADER + STANDARD + OF_TORCH), ""])
+WORDS = "\n".join(["", *identifiers_in(C_HEADER + STANDARD + OF_TORCH), "catch", ""])
 SCAN = HeaderScan("", "", WORDS, WORDS, "", {}, "", global_scope_of(LIBRARIES), "")
 
 
@@ -167,6 +167,7 @@ def test_a_declaration_for_the_libraries_own_types_can_reach_them(code):
         "template <class T> void print(const T&);",
         "at::Tensor forward(at::Tensor, size_t);",
         "void sleep_for(timespec);",
+        "int main() try {} catch (const timespec&) {}",
         "template <class T> std::vector<T> cache;",
         "extern template class std::vector<int>;",
         "struct Mine {}; template class std::vector<Mine>; template <class T> void f(T); template void f(int);",

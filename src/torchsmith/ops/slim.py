@@ -20,7 +20,7 @@ from torchsmith.diagnose.sdks import TORCH_LIBRARY
 from torchsmith.model import fit
 from torchsmith.model.example import has_example
 from torchsmith.model.facts import Facts, read_facts
-from torchsmith.model.running import RUNNER_SOURCES, Measurement, Repeats, run_example
+from torchsmith.model.running import RUNNER_SOURCES, Latency, Measurement, Repeats, run_example
 from torchsmith.source.building.builder import configured, would_build
 from torchsmith.source.building.plan import Plan
 from torchsmith.source.building.tree import Choices, Request
@@ -31,8 +31,6 @@ from torchsmith.system.report import Reporter
 from torchsmith.system.target import host_target
 from torchsmith.system.text import counted, listed
 
-_FEW_CALLS = Repeats(runs=1)
-
 
 class SlimRequest(msgspec.Struct, frozen=True):
     checkout: Path
@@ -40,12 +38,17 @@ class SlimRequest(msgspec.Struct, frozen=True):
     """To keep although nothing ran them."""
 
 
-class Slimmed(msgspec.Struct, frozen=True):
-    """`differences` has the largest difference from Python for each model that was compared."""
+class SlimModel(msgspec.Struct, frozen=True):
+    """`largest_difference` is null for a random model."""
 
+    largest_difference: float | None
+    latency: Latency
+
+
+class Slimmed(msgspec.Struct, frozen=True):
     operators: tuple[str, ...]
     link_map: Path
-    differences: dict[str, float]
+    models: dict[str, SlimModel]
 
 
 class SlimProgram(msgspec.Struct, frozen=True):
@@ -92,9 +95,9 @@ def slim_program(
                 shutil.copy(path, copy.parent / inner)
             verify(emulator, copy, arguments, reporter)
 
-        def try_models(runner: Path) -> dict[str, Measurement]:
-            argv = [*emulator, str(runner)]
-            return {name: run_example(argv, one.path, reporter, repeats=_FEW_CALLS) for name, one in compared.items()}
+        def try_models(runner: Path, runs: int | None = 1) -> dict[str, Measurement]:
+            argv, repeats = [*emulator, str(runner)], Repeats(runs=runs)
+            return {name: run_example(argv, one.path, reporter, repeats=repeats) for name, one in compared.items()}
 
         reporter.note("running the program once, to see which operators it uses")
         operators = slim.operators_used(built, try_program, reporter).union(request.operators)
@@ -106,8 +109,10 @@ def slim_program(
         libtorch = slim.slim_libtorch(builder, operators)
         needs = slim.needs_of([path for path in included.values() if is_package(path)])
         path = slim.link_slim(built, libtorch, needs, reporter)
-        measured = try_models(slim.link_slim(runner, libtorch, needs, reporter)) if runner else {}
-    report = Slimmed(tuple(sorted(operators)), path.with_name(f"{path.name}.map"), _differences(measured, reporter))
+        measured = try_models(slim.link_slim(runner, libtorch, needs, reporter), None) if runner else {}
+    report = Slimmed(
+        tuple(sorted(operators)), path.with_name(f"{path.name}.map"), _judged(measured, bool(emulator), reporter)
+    )
     reporter.note(f"{path.name} has {counted(len(operators), 'operator')}. Its link map is {report.link_map}")
     archives = (
         Path(one) for one in libtorch if one.endswith(".a") and not Path(one).is_relative_to(builder.tree.folder)
@@ -193,7 +198,7 @@ def _build_runner(models: Mapping[str, Facts], options: BuildOptions, reporter: 
     return engine.build(RUNNER_SOURCES, plain, reporter, settings_in=Path.cwd())
 
 
-def _differences(measured: Mapping[str, Measurement], reporter: Reporter) -> dict[str, float]:
+def _judged(measured: Mapping[str, Measurement], is_emulated: bool, reporter: Reporter) -> dict[str, SlimModel]:
     for name, one in measured.items():
         if one.is_within_tolerance is False:
             worst = max(one.differences, key=lambda output: output.size - output.tolerance)
@@ -202,7 +207,7 @@ def _differences(measured: Mapping[str, Measurement], reporter: Reporter) -> dic
                 f"with the slim libtorch, the outputs of {name} differ from Python's ({how})",
                 "Use a checkout of the release that exported it. If the difference is fine, export with --tolerance.",
             )
-    largest = {name: size for name, one in measured.items() if (size := one.largest_difference) is not None}
-    for name, size in largest.items():
-        reporter.note(f"with the slim libtorch, {name} is within {size:.2g} of Python")
-    return largest
+        within = "" if one.largest_difference is None else f" is within {one.largest_difference:.2g} of Python, and"
+        where = " in qemu" if is_emulated else ""
+        reporter.note(f"with the slim libtorch, {name}{within} takes {one.latency.p50 * 1e3:.3g} ms a call{where}")
+    return {name: SlimModel(one.largest_difference, one.latency) for name, one in measured.items()}

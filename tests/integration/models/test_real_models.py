@@ -5,18 +5,12 @@ import shutil
 
 import pytest
 from support.miniature import write_tree
+from support.programs import RESNET_18
 
 pytestmark = pytest.mark.long
 
 SOURCES = {
-    "resnet18.py": """\
-import timm
-import torch
-
-def make():
-    torch.manual_seed(0)
-    return timm.create_model("resnet18.a1_in1k", pretrained=True).eval(), torch.randn(1, 3, 224, 224)
-""",
+    "resnet18.py": RESNET_18,
     "minilm.py": """\
 from transformers import AutoModel, AutoTokenizer
 

@@ -1,5 +1,6 @@
 """`dev.py lab`: source builds that take too long for CI. Each works in the test cache, and goes on where it stopped."""
 
+import json
 import os
 import shutil
 import zipfile
@@ -8,7 +9,7 @@ from pathlib import Path
 import pytest
 from support.commands import REPOSITORY, Shell, need
 from support.debian import LIBRARIES, MIRROR, unpack_original
-from support.programs import EXAMPLES
+from support.programs import EXAMPLES, RESNET_18
 
 from torchsmith.binary.library import read_binary
 
@@ -24,6 +25,7 @@ TOOLS = (
     "flatbuffers-compiler-dev",
     "python3-venv",
     "python3-dev",
+    "libopenblas-dev",
 )
 HOURS = 6 * 3600
 
@@ -97,6 +99,34 @@ def test_the_python_package_builds_and_a_python_test_passes(debian_13, pytorch):
     assert printed == "/lab/for-python/torch/__init__.py 3.0\n"
     result = inside("cd for-python; torchsmith source test test/test_type_info.py --filter finfo")
     assert "\nOK" in result.stderr and "configuring" not in result.stderr
+
+
+@pytest.mark.parametrize("model", ["resnet18.pt", "resnet18.pt2"])
+def test_a_slim_resnet_18_is_small_and_gives_pythons_outputs(
+    debian_13, lab, once, conda_create, pytorch, original, model
+):
+    root, inside = debian_13
+    if not (tree := root / "lab/slim").exists():
+        shutil.copytree(pytorch, draft := tree.with_name("slim-draft"), symlinks=True, dirs_exist_ok=True)
+        # Upstream's checkout has these two, and Debian has them only as shared libraries.
+        for name in ("cpuinfo", "sleef"):
+            shutil.copytree(original(name, "trixie"), draft / "third_party" / name, dirs_exist_ok=True)
+        draft.rename(tree)
+    whole = once("conda-timm-2.6", lambda folder: conda_create(folder, "python=3.11", "pytorch-cpu=2.6", "timm"))
+    (root / "lab/resnet18.py").write_text(RESNET_18)
+    export = ("model", "export", "resnet18.py:make", "-o", model, "--python", whole / "bin/python", "--sdk", whole)
+    lab.torchsmith(*export, "--dynamic=batch=0", cwd=root / "lab")
+    inside(f"rm -rf app small; torchsmith new app --template infer --model {model} --offline")
+    slim = f"torchsmith bundle app --slim slim --compiler clang++ --include {model} -o small --json -- {model}"
+    report = json.loads(inside(slim).stdout)
+
+    sizes = {one["path"]: one["size"] for one in report["files"] if one["role"] not in ("included", "licence")}
+    assert sum(sizes.values()) <= 70e6
+    assert list(sizes) == ["app"] or model.endswith(".pt2")
+    assert report["slim"]["models"][model]["largest_difference"] <= 1e-4
+    assert "is within the tolerance" in inside(f"small/app small/{model}").stdout
+    full = lab.json("model", "run", root / "lab" / model, "--sdk", whole)["latency"]
+    print(sizes, report["slim"]["models"], "with the whole SDK:", full)
 
 
 def test_the_device_test_passes_for_32_bit_arm(lab, once, pytorch, debian_for):

@@ -84,7 +84,9 @@ def test_one_executable_has_the_operators_that_ran_and_names_any_other(slim, bui
 def test_a_project_is_slim_unless_a_shared_library_needs_libtorch(slim, builder, folder):
     main = MAIN.replace("int main", "int part();\nint main").replace('n", early', 'n", part()')
     part = '#include <torch/torch.h>\nint part() { return at::call("aten::square", 5); }\n'
-    write_tree(folder / "app", {"main.cpp": main, "part.cpp": part, "CMakeLists.txt": PROJECT.replace("KIND", "STATIC")})
+    write_tree(
+        folder / "app", {"main.cpp": main, "part.cpp": part, "CMakeLists.txt": PROJECT.replace("KIND", "STATIC")}
+    )
     slim("app")
     assert builder(folder / "dist/app").stdout == "25\n"
     assert not (folder / "dist/lib").exists()
@@ -94,12 +96,14 @@ def test_a_project_is_slim_unless_a_shared_library_needs_libtorch(slim, builder,
 
 
 def test_a_package_finds_libtorch_in_the_program(slim, builder, folder):
-    write_tree(folder, {"empty.c": "", "model.c": "int aoti_torch_square(int); int run() { return aoti_torch_square(7); }"})
+    write_tree(
+        folder, {"empty.c": "", "model.c": "int aoti_torch_square(int); int run() { return aoti_torch_square(7); }"}
+    )
     builder("gcc", "-shared", "empty.c", "-o", "libtorch_cpu.so")
     builder("gcc", "-shared", "-fPIC", "model.c", "-Wl,--no-as-needed", "-L.", "-ltorch_cpu", "-o", "model.so")
     (folder / "libtorch_cpu.so").unlink()
     write_package(folder / "model.pt2", {"model.so": (folder / "model.so").read_bytes()})
-    opens = '#include <dlfcn.h>\n#include <cstdio>\nint main(int count, char** names) {\n  if (count < 2) return 0;\n'
+    opens = "#include <dlfcn.h>\n#include <cstdio>\nint main(int count, char** names) {\n  if (count < 2) return 0;\n"
     opens += '  printf("%d\\n", ((int (*)())dlsym(dlopen(names[1], RTLD_NOW), "run"))());\n}\n'
     (folder / "main.cpp").write_text(opens)
     slim("main.cpp", "--include", "model.pt2")

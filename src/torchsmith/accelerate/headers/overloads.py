@@ -149,7 +149,8 @@ class Reader:
 
     def _reaching_name(self, declaration: Declaration) -> str:
         spellings = declaration.spellings
-        if not spellings or spellings[:2] == ["extern", "template"]:
+        # A handler of a function-try-block looks like a function.
+        if not spellings or spellings[:2] == ["extern", "template"] or spellings[0] == "catch":
             return ""
         if spellings[0] == "template" and spellings[1:2] != ["<"]:
             # Clang leaves out of an explicit instantiation the functions that prebuilt code has.
