@@ -1,5 +1,6 @@
 """`bundle --slim`: builds libtorch from a checkout, and links the part that the program uses into it."""
 
+import os
 import re
 import shutil
 from collections.abc import Mapping, Sequence
@@ -26,7 +27,7 @@ from torchsmith.source.building.plan import Plan
 from torchsmith.source.building.tree import Choices, Request
 from torchsmith.source.slim import program as slim
 from torchsmith.system.errors import TorchsmithError, UsageError
-from torchsmith.system.files import absolute
+from torchsmith.system.files import absolute, file_contains
 from torchsmith.system.report import Reporter
 from torchsmith.system.target import host_target
 from torchsmith.system.text import counted, listed
@@ -114,9 +115,8 @@ def slim_program(
         tuple(sorted(operators)), path.with_name(f"{path.name}.map"), _judged(measured, bool(emulator), reporter)
     )
     reporter.note(f"{path.name} has {counted(len(operators), 'operator')}. Its link map is {report.link_map}")
-    archives = (
-        Path(one) for one in libtorch if one.endswith(".a") and not Path(one).is_relative_to(builder.tree.folder)
-    )
+    used = (Path(one) for one in libtorch.last if file_contains(report.link_map, os.fsencode(f"{one}(")))
+    archives = (path for path in used if not path.is_relative_to(builder.tree.folder))
     return SlimProgram(path, built, (built.setup.recipe.sdk.libraries["torch_cpu"], *archives), report)
 
 

@@ -4,9 +4,11 @@ import os
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import chdir
+from itertools import filterfalse
 from pathlib import Path
+from typing import NamedTuple
 
-from torchsmith.binary.library import binary_if_readable
+from torchsmith.binary.library import binary_if_readable, exported_names
 from torchsmith.build.runner import run_tool
 from torchsmith.build.tracking.link_inputs import LIST_OPTION
 from torchsmith.build.tracking.ninja_files import read_commands
@@ -19,13 +21,30 @@ from torchsmith.toolchain.command import Argument, CommandLine
 
 _OWN_LIBRARIES = ("libc10.so", "libtorch_cpu.so")
 # What such an object registers as the program starts would keep much code. It is linked only if something calls it.
-_ON_DEMAND = r"/csrc/(lazy|jit/(runtime/static|tensorexpr|mobile|codegen|backends))/|/ATen/functorch/"
+_ON_DEMAND = (
+    r"/csrc/(lazy|jit/(runtime/static|tensorexpr|mobile|codegen|backends))/|/jit/serialization/(export|onnx)\.cpp"
+    r"|/ATen/(functorch/|VmapModeRegistrations)"
+)
 _QUANTIZED = r"/native/(quantized|ao_sparse)/|/native/RNN\.cpp"
 _VECTOR_CODE = re.compile(r"\.(AVX\w*|SVE\w*|VSX|ZVECTOR)\.cpp\.o$")
+# OpenBLAS has a megabyte of kernels for each x86-64 processor. Those of SSE3, AVX2 and AVX-512 serve the others too.
+_OPENBLAS_CORES = {
+    "PRESCOTT": "ATOM BARCELONA BOBCAT BULLDOZER CORE2 DUNNINGTON NANO NEHALEM OPTERON OPTERON_SSE3 PENRYN PILEDRIVER"
+    " SANDYBRIDGE STEAMROLLER EXCAVATOR",
+    "HASWELL": "ZEN",
+    "SKYLAKEX": "COOPERLAKE SAPPHIRERAPIDS",
+}
 
 
-def libtorch_inputs(tree: Path, replacements: Mapping[str, Path], operators: Collection[str]) -> list[str]:
-    """The linker's arguments for all of libtorch. `replacements` has an object for some of the tree's own."""
+class Around(NamedTuple):
+    """The arguments that go before and after those of a link."""
+
+    first: Sequence[str]
+    last: Sequence[str] = ()
+
+
+def libtorch_inputs(tree: Path, replacements: Mapping[str, Path], operators: Collection[str]) -> Around:
+    """All of libtorch. `replacements` has an object for some of the tree's own."""
     commands, own = read_commands(tree), [str(tree / "lib" / name) for name in _OWN_LIBRARIES]
     Assumption.LIBRARY_FOLDER.check(commands.keys() >= set(own), f"the build does not make {own[-1]}")
     inputs = [one for path in own for one in _inputs_of(compiler_command(commands[path])[1], tree)]
@@ -33,16 +52,15 @@ def libtorch_inputs(tree: Path, replacements: Mapping[str, Path], operators: Col
     libraries = [one for one in dict.fromkeys(inputs) if not one.endswith((".o", *_OWN_LIBRARIES))]
     is_quantized = any("quantiz" in name or name.startswith("sparse::") for name in operators)
     on_demand = re.compile(_ON_DEMAND if is_quantized else f"{_ON_DEMAND}|{_QUANTIZED}")
-    # The linker keeps its first copy of an inline function, which must be one that every processor can run.
     vector = [path for path in objects if _VECTOR_CODE.search(path)]
     plain = [path for path in objects if path not in vector]
-    return [
-        *(path for path in plain if not on_demand.search(path)),
-        *("-Wl,--start-lib", *(path for path in plain if on_demand.search(path)), *vector, "-Wl,--end-lib"),
-        "-Wl,--push-state,--as-needed",
-        *(one for library in libraries for one in _static_if_possible(library)),
-        "-Wl,--pop-state",
-    ]
+    archives = (one for library in libraries for one in _static_if_possible(library))
+    return Around(
+        # Static constructors run in this order, and the program's own may call an operator.
+        [*filterfalse(on_demand.search, plain), "-Wl,--start-lib", *filter(on_demand.search, plain), "-Wl,--end-lib"],
+        # The linker keeps its first copy of an inline function, which must be one that every processor can run.
+        ["-Wl,--start-lib", *vector, "-Wl,--end-lib", "-Wl,--as-needed", *archives],
+    )
 
 
 def _parts(argument: Argument) -> list[str]:
@@ -65,19 +83,26 @@ def _static_if_possible(library: str) -> list[str]:
     if path.suffix != ".so" or not path.with_suffix(".a").is_file() or not (shared := binary_if_readable(path)):
         return [library]
     needed = (path.with_name(name) for name in shared.needed if not name.startswith(("ld-", "libc.")))
-    return [str(path.with_suffix(".a")), *(str(one) for one in needed if one.is_file())]
+    archive = path.with_suffix(".a")
+    return [str(archive), *_fewer_openblas_cores(archive), *(str(one) for one in needed if one.is_file())]
 
 
-def link_again(
-    folder: Path, program: Path, output: Path, first: Sequence[str], dropped: Path | None, reporter: Reporter
-) -> None:
-    """Repeats a link of the build in `folder`, with `first` before its arguments and no library from `dropped`."""
+def _fewer_openblas_cores(archive: Path) -> Iterator[str]:
+    defined = exported_names(archive)
+    for kept, others in _OPENBLAS_CORES.items():
+        for other in others.split():
+            if {f"gotoblas_{kept}", f"gotoblas_{other}"} <= defined:
+                yield f"-Wl,--defsym=gotoblas_{other}=gotoblas_{kept}"
+
+
+def link_again(folder: Path, program: Path, output: Path, more: Around, dropped: Path | None, reporter: Reporter) -> None:
+    """Repeats a link of the build in `folder`, with more arguments and with no library from `dropped`."""
     tool, command = compiler_command(read_commands(folder)[str(program)])
     args = [arg for argument in command.arguments if argument.option != "-o" for arg in _kept(argument, dropped)]
     output.parent.mkdir(parents=True, exist_ok=True)
     with chdir(folder):
         failure = BuildFailedError(f"{program.name} could not be linked with the slim libtorch")
-        run_tool(Command((*tool, *first, *args, "-o", str(output))), f"Linking {program.name}", failure, reporter)
+        run_tool(Command((*tool, *more.first, *args, *more.last, "-o", str(output))), f"Linking {program.name}", failure, reporter)
 
 
 def _kept(argument: Argument, dropped: Path | None) -> Sequence[str]:

@@ -14,7 +14,7 @@ from torchsmith.diagnose.sdks import TORCH_LIBRARY
 from torchsmith.launch.hooks.building import hook_for
 from torchsmith.source.building.builder import Builder
 from torchsmith.source.building.install import stage_sdk
-from torchsmith.source.slim.linking import libtorch_inputs, link_again
+from torchsmith.source.slim.linking import Around, libtorch_inputs, link_again
 from torchsmith.source.slim.registrations import compile_registrations
 from torchsmith.system.errors import BuildFailedError, TorchsmithError
 from torchsmith.system.files import remove_tree
@@ -50,7 +50,7 @@ def operators_used(built: Built, run: Callable[[Path], object], reporter: Report
         raise TorchsmithError("the program's operators cannot be listed", "Add -v to see the compiler's message.")
     with tempfile.TemporaryDirectory(prefix="torchsmith-", ignore_cleanup_errors=True) as folder:
         # First, so that it also sees the program's static constructors.
-        link_again(built.plan.folder, program, copy := Path(folder, program.name), [str(hook)], None, reporter)
+        link_again(built.plan.folder, program, copy := Path(folder, program.name), Around([str(hook)]), None, reporter)
         run(copy)
         listing = copy.with_name(f"{copy.name}.operators")
         return {name for name in listing.read_text().split() if "::" in name} if listing.is_file() else set()
@@ -67,13 +67,13 @@ def needs_of(packages: Sequence[Path]) -> PackageNeeds:
     return PackageNeeds(frozenset(symbols), frozenset(libraries))
 
 
-def slim_libtorch(builder: Builder, operators: Collection[str]) -> list[str]:
-    """As arguments for the linker."""
+def slim_libtorch(builder: Builder, operators: Collection[str]) -> Around:
     replacements, left_out = compile_registrations(builder, operators)
-    return [*libtorch_inputs(builder.tree.folder, replacements, operators), str(left_out)]
+    first, last = libtorch_inputs(builder.tree.folder, replacements, operators)
+    return Around([*first, str(left_out)], last)
 
 
-def link_slim(built: Built, libtorch: Sequence[str], needs: PackageNeeds, reporter: Reporter) -> Path:
+def link_slim(built: Built, libtorch: Around, needs: PackageNeeds, reporter: Reporter) -> Path:
     """Its link map lies beside it, with the suffix .map."""
     compiler, (program,) = built.setup.toolchain.with_gcc().compiler, built.programs.values()
     remove_tree(folder := built.plan.folder / "torchsmith-slim")
@@ -89,6 +89,6 @@ def link_slim(built: Built, libtorch: Sequence[str], needs: PackageNeeds, report
         run_tool(Command((*compiler.argv, *empty)), f"Linking {name}", failure, reporter)
         flags += ["-Wl,--push-state,--no-as-needed", str(folder / "lib" / name), "-Wl,--pop-state"]
     flags += ["-Wl,-rpath,$ORIGIN/lib"] if needs.libraries else []
-    sdk = built.setup.recipe.sdk.library_dir
-    link_again(built.plan.folder, program, folder / program.name, [*flags, *libtorch], sdk, reporter)
+    sdk, more = built.setup.recipe.sdk.library_dir, Around([*flags, *libtorch.first], libtorch.last)
+    link_again(built.plan.folder, program, folder / program.name, more, sdk, reporter)
     return folder / program.name
