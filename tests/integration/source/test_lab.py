@@ -4,11 +4,12 @@ import json
 import os
 import shutil
 import zipfile
+from functools import partial
 from pathlib import Path
 
 import pytest
 from support.commands import REPOSITORY, Shell, need
-from support.debian import LIBRARIES, MIRROR, unpack_original
+from support.debian import LIBRARIES, MIRROR, unpack_original, unpack_source
 from support.programs import EXAMPLES, RESNET_18
 
 from torchsmith.binary.library import read_binary
@@ -102,15 +103,14 @@ def test_the_python_package_builds_and_a_python_test_passes(debian_13, pytorch):
 
 
 @pytest.mark.parametrize("model", ["resnet18.pt", "resnet18.pt2"])
-def test_a_slim_resnet_18_is_small_and_gives_pythons_outputs(
-    debian_13, lab, once, conda_create, pytorch, original, model
-):
+def test_a_slim_resnet_18_is_small_and_gives_pythons_outputs(debian_13, lab, once, conda_create, pytorch, model):
     root, inside = debian_13
     if not (tree := root / "lab/slim").exists():
         shutil.copytree(pytorch, draft := tree.with_name("slim-draft"), symlinks=True, dirs_exist_ok=True)
         # Upstream's checkout has these two, and Debian has them only as shared libraries.
         for name in ("cpuinfo", "sleef"):
-            shutil.copytree(original(name, "trixie"), draft / "third_party" / name, dirs_exist_ok=True)
+            source = once(f"{name}-patched", partial(unpack_source, lab, package=name, suite="trixie")) / "tree"
+            shutil.copytree(source, draft / "third_party" / name, symlinks=True, dirs_exist_ok=True)
         draft.rename(tree)
     whole = once("conda-timm-2.6", lambda folder: conda_create(folder, "python=3.11", "pytorch-cpu=2.6", "timm"))
     (root / "lab/resnet18.py").write_text(RESNET_18)

@@ -21,10 +21,7 @@ from torchsmith.toolchain.command import Argument, CommandLine
 
 _OWN_LIBRARIES = ("libc10.so", "libtorch_cpu.so")
 # What such an object registers as the program starts would keep much code. It is linked only if something calls it.
-_ON_DEMAND = (
-    r"/csrc/(lazy|jit/(runtime/static|tensorexpr|mobile|codegen|backends))/|/jit/serialization/(export|onnx)\.cpp"
-    r"|/ATen/(functorch/|VmapModeRegistrations)"
-)
+_ON_DEMAND = r"/csrc/(lazy|jit/(runtime/static|tensorexpr|mobile|codegen|backends))/|/ATen/(functorch/|VmapMode)"
 _QUANTIZED = r"/native/(quantized|ao_sparse)/|/native/RNN\.cpp"
 _VECTOR_CODE = re.compile(r"\.(AVX\w*|SVE\w*|VSX|ZVECTOR)\.cpp\.o$")
 # OpenBLAS has a megabyte of kernels for each x86-64 processor. Those of SSE3, AVX2 and AVX-512 serve the others too.
@@ -95,14 +92,21 @@ def _fewer_openblas_cores(archive: Path) -> Iterator[str]:
                 yield f"-Wl,--defsym=gotoblas_{other}=gotoblas_{kept}"
 
 
-def link_again(folder: Path, program: Path, output: Path, more: Around, dropped: Path | None, reporter: Reporter) -> None:
+def link_again(
+    folder: Path, program: Path, output: Path, more: Around, dropped: Path | None, reporter: Reporter
+) -> None:
     """Repeats a link of the build in `folder`, with more arguments and with no library from `dropped`."""
     tool, command = compiler_command(read_commands(folder)[str(program)])
     args = [arg for argument in command.arguments if argument.option != "-o" for arg in _kept(argument, dropped)]
     output.parent.mkdir(parents=True, exist_ok=True)
     with chdir(folder):
         failure = BuildFailedError(f"{program.name} could not be linked with the slim libtorch")
-        run_tool(Command((*tool, *more.first, *args, *more.last, "-o", str(output))), f"Linking {program.name}", failure, reporter)
+        run_tool(
+            Command((*tool, *more.first, *args, *more.last, "-o", str(output))),
+            f"Linking {program.name}",
+            failure,
+            reporter,
+        )
 
 
 def _kept(argument: Argument, dropped: Path | None) -> Sequence[str]:

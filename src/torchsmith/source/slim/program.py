@@ -68,9 +68,9 @@ def needs_of(packages: Sequence[Path]) -> PackageNeeds:
 
 
 def slim_libtorch(builder: Builder, operators: Collection[str]) -> Around:
-    replacements, left_out = compile_registrations(builder, operators)
+    replacements, own = compile_registrations(builder, operators)
     first, last = libtorch_inputs(builder.tree.folder, replacements, operators)
-    return Around([*first, str(left_out)], last)
+    return Around([*first, *map(str, own)], last)
 
 
 def link_slim(built: Built, libtorch: Around, needs: PackageNeeds, reporter: Reporter) -> Path:

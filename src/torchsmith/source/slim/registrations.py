@@ -24,6 +24,7 @@ _ALWAYS = """
     contiguous copy_ detach dot empty empty_like empty_strided expand fill_ item mm mul mv narrow permute reshape
     resize_ resolve_conj resolve_neg select slice squeeze squeeze_ t to transpose unsqueeze view zero_ zeros
 """
+_OWN_SOURCES = [Path(__file__).with_name(name) for name in ("left_out.cpp", "idle_threads.cpp")]
 _RULES = """\
 rule generate
   command = $args
@@ -37,8 +38,8 @@ rule compile
 """
 
 
-def compile_registrations(builder: Builder, operators: Collection[str]) -> tuple[dict[str, Path], Path]:
-    """Returns the replacement for each of the tree's objects that has one, and the object that reports the others."""
+def compile_registrations(builder: Builder, operators: Collection[str]) -> tuple[dict[str, Path], list[Path]]:
+    """Returns the replacement for each of the tree's objects that has one, and torchsmith's own objects."""
     tree, commands = builder.tree, read_commands(builder.tree.folder)
     folder, selection = tree.folder / "slim", tree.folder / "slim" / "operators.yaml"
     write_if_changed(selection, _selection({*operators, *(f"aten::{name}" for name in _ALWAYS.split())}))
@@ -73,11 +74,12 @@ def compile_registrations(builder: Builder, operators: Collection[str]) -> tuple
             *(autograd, {"generate_code.py"}, "--operators_yaml_path", selection),
             *("--install_dir", folder, "--subset", "libtorch"),
         ),
-        *map(compiling, [*aten.values(), *autograd.values(), Path(__file__).with_name("left_out.cpp")]),
+        *map(compiling, [*aten.values(), *autograd.values(), *_OWN_SOURCES]),
     ]
     write_if_changed(folder / "build.ninja", "".join([_RULES, *edges]))
     builder.run_ninja_in(folder)
-    return {old: folder / f"{source.stem}.o" for source, old in compiles.items()}, folder / "left_out.o"
+    replacements = {old: folder / f"{source.stem}.o" for source, old in compiles.items()}
+    return replacements, [folder / f"{source.stem}.o" for source in _OWN_SOURCES]
 
 
 def _selection(operators: Collection[str]) -> str:
