@@ -102,7 +102,7 @@ int at::call(const char* name, int value) {
 _KERNELS = """\
 #include <ATen/ATen.h>
 int helper(int value);
-#define KERNEL(name, result) int name(int x) { static volatile char mark[] = "kernel of " #name; mark[0]; return result; }
+#define KERNEL(name, result) int name(int x) { static volatile char s[] = "kernel of " #name; s[0]; return result; }
 KERNEL(twice, helper(x) * 2)
 KERNEL(negate, -x)
 KERNEL(square, x * x)
@@ -117,7 +117,8 @@ parser.add_argument("--op_selection_yaml_path", type=pathlib.Path)
 given = parser.parse_known_args()[0]
 names = ["twice", "negate", "square", "fourfold"]
 if given.op_selection_yaml_path:
-    names = [name for name in names if f"aten::{name}" in json.loads(given.op_selection_yaml_path.read_text())["operators"]]
+    chosen = json.loads(given.op_selection_yaml_path.read_text())["operators"]
+    names = [name for name in names if f"aten::{name}" in chosen]
 line = 'int NAME(int); static bool has_NAME = c10::Dispatcher::singleton().impl("aten::NAME", NAME);'
 given.install_dir.mkdir(parents=True, exist_ok=True)
 lines = ["#include <ATen/ATen.h>", *(line.replace("NAME", name) for name in names)]
