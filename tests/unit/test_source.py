@@ -129,7 +129,7 @@ def test_a_library_comes_from_the_tree_or_the_system_or_is_named_as_missing(tmp_
 
 
 def test_profiles_inherit_and_each_has_its_tree(checkout):
-    assert set(built_in_profiles()) == {"minimal", "libtorch", "python", "cuda", "debug", "asan", "embedded"}
+    assert set(built_in_profiles()) == {"minimal", "libtorch", "python", "cuda", "debug", "asan", "embedded", "slim"}
     write_tree(
         checkout.root, {"torchsmith.toml": '[profiles.a]\nlike = "asan"\npch = true\n[profiles.b]\nlike = "b"\n'}
     )
