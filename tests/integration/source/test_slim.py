@@ -30,6 +30,8 @@ add_library(part KIND part.cpp)
 target_link_libraries(part PUBLIC ${TORCH_LIBRARIES})
 add_executable(app main.cpp)
 target_link_libraries(app part)
+set_target_properties(app PROPERTIES VERSION 1.2)
+add_custom_command(TARGET app PRE_LINK COMMAND ${CMAKE_CXX_COMPILER} -xc++ -c /dev/null -o stamp.o)
 add_custom_command(TARGET app POST_BUILD COMMAND ${CMAKE_COMMAND} -E true)
 """
 

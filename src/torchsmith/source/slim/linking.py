@@ -44,7 +44,7 @@ def libtorch_inputs(tree: Path, replacements: Mapping[str, Path], operators: Col
     """All of libtorch. `replacements` has an object for some of the tree's own."""
     commands, own = read_commands(tree), [str(tree / "lib" / name) for name in _OWN_LIBRARIES]
     Assumption.LIBRARY_FOLDER.check(commands.keys() >= set(own), f"the build does not make {own[-1]}")
-    inputs = [one for path in own for one in _inputs_of(compiler_command(commands[path])[1], tree)]
+    inputs = [one for path in own for one in _inputs_of(compiler_command(commands, path)[1], tree)]
     objects = [str(replacements.get(one, one)) for one in inputs if one.endswith(".o")]
     libraries = [one for one in dict.fromkeys(inputs) if not one.endswith((".o", *_OWN_LIBRARIES))]
     is_quantized = any("quantiz" in name or name.startswith("sparse::") for name in operators)
@@ -96,7 +96,8 @@ def link_again(
     folder: Path, program: Path, output: Path, more: Around, dropped: Path | None, reporter: Reporter
 ) -> None:
     """Repeats a link of the build in `folder`, with more arguments and with no library from `dropped`."""
-    tool, command = compiler_command(read_commands(folder)[str(program)])
+    # A program with a VERSION is a symbolic link.
+    tool, command = compiler_command(read_commands(folder), str(program.with_name(program.resolve().name)))
     args = [arg for argument in command.arguments if argument.option != "-o" for arg in _kept(argument, dropped)]
     output.parent.mkdir(parents=True, exist_ok=True)
     with chdir(folder):

@@ -49,7 +49,7 @@ def compile_registrations(builder: Builder, operators: Collection[str]) -> tuple
     # Unlike those files in the tree, this generated one is optimised and uses the precompiled header.
     usual = next((output for output in commands if output.endswith("/aten/src/ATen/Functions.cpp.o")), "")
     Assumption.SELECTIVE_BUILD.check(aten and autograd and usual, "torch_cpu has no such files")
-    tool, command = compiler_command(commands[usual])
+    tool, command = compiler_command(commands, usual)
     compiler = shlex.join([*tool, *args_of(command.flags)])
 
     def generating(sources: Mapping[Path, Path], marks: set[str], *options: str | Path) -> str:
