@@ -8,6 +8,7 @@ from pathlib import Path
 
 import msgspec
 
+from torchsmith.binary.library import LOADABLE_FORMATS, format_of
 from torchsmith.build import engine
 from torchsmith.build.cmake.source_tree import check_is_cmake_project
 from torchsmith.build.loose.program import check_sources
@@ -101,7 +102,8 @@ def slim_program(
             return {name: run_example(argv, one.path, reporter, repeats=repeats) for name, one in compared.items()}
 
         reporter.note("running the program once, to see which operators it uses")
-        operators = slim.operators_used(built, try_program, reporter).union(request.operators)
+        plugins = [inner for inner, path in included.items() if format_of(path) in LOADABLE_FORMATS]
+        operators = slim.operators_used(built, try_program, reporter, plugins).union(request.operators)
         # A model's code also names the operators of the branches that its example does not take.
         operators.update(name for model in models.values() for name in model.operators if "::" in name)
         runner = _build_runner(compared, options, reporter) if compared else None

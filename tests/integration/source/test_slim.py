@@ -97,6 +97,19 @@ def test_a_project_is_slim_unless_a_shared_library_needs_libtorch(slim, builder,
     assert builder(folder / "dist/app").stdout == "25\n"
 
 
+def test_the_program_finds_its_own_libraries_and_those_that_it_opens(slim, builder, folder):
+    lists = PROJECT.replace("KIND", "SHARED").replace("target_link_libraries(part PUBLIC ${TORCH_LIBRARIES})\n", "")
+    lists += "set_target_properties(app PROPERTIES BUILD_RPATH_USE_ORIGIN ON)\n"
+    lists += "set_target_properties(part PROPERTIES LIBRARY_OUTPUT_DIRECTORY own)\n"
+    main = '#include <dlfcn.h>\nint part();\nint main() { return part() || !dlopen("libplugin.so", RTLD_NOW); }\n'
+    write_tree(folder / "app", {"main.cpp": main, "part.cpp": "int part() { return 0; }", "CMakeLists.txt": lists})
+    (folder / "plug, ins").mkdir()
+    builder("gcc", "-shared", "-xc", "/dev/null", "-o", "plug, ins/libplugin.so")
+    slim("app", "--include", "plug, ins")
+    assert (folder / "dist/lib/libpart.so").is_file()
+    builder(folder / "dist/app")
+
+
 def test_a_package_finds_libtorch_in_the_program(slim, builder, folder):
     write_tree(
         folder, {"empty.c": "", "model.c": "int aoti_torch_square(int); int run() { return aoti_torch_square(7); }"}

@@ -8,7 +8,7 @@ from itertools import filterfalse
 from pathlib import Path
 from typing import NamedTuple
 
-from torchsmith.binary.library import binary_if_readable, exported_names
+from torchsmith.binary.library import binary_if_readable, exported_names, read_binary
 from torchsmith.build.runner import run_tool
 from torchsmith.build.tracking.link_inputs import LIST_OPTION
 from torchsmith.build.tracking.ninja_files import read_commands
@@ -24,6 +24,7 @@ _OWN_LIBRARIES = ("libc10.so", "libtorch_cpu.so")
 _ON_DEMAND = r"/csrc/(lazy|jit/(runtime/static|tensorexpr|mobile|codegen|backends))/|/ATen/(functorch/|VmapMode)"
 _QUANTIZED = r"/native/(quantized|ao_sparse)/|/native/RNN\.cpp"
 _VECTOR_CODE = re.compile(r"\.(AVX\w*|SVE\w*|VSX|ZVECTOR)\.cpp\.o$")
+_FROM_ORIGIN = re.compile(r"\$\{?ORIGIN\}?(.*)")
 # OpenBLAS has a megabyte of kernels for each x86-64 processor. Those of SSE3, AVX2 and AVX-512 serve the others too.
 _OPENBLAS_CORES = {
     "PRESCOTT": "ATOM BARCELONA BOBCAT BULLDOZER CORE2 DUNNINGTON NANO NEHALEM OPTERON OPTERON_SSE3 PENRYN PILEDRIVER"
@@ -99,6 +100,9 @@ def link_again(
     # A program with a VERSION is a symbolic link.
     tool, command = compiler_command(read_commands(folder), str(program.with_name(program.resolve().name)))
     args = [arg for argument in command.arguments if argument.option != "-o" for arg in _kept(argument, dropped)]
+    # The output lies in another folder.
+    for relative in filter(None, map(_FROM_ORIGIN.match, read_binary(program).search_path)):
+        args += ["-Xlinker", f"-rpath={program.parent}{relative[1]}"]
     output.parent.mkdir(parents=True, exist_ok=True)
     with chdir(folder):
         failure = BuildFailedError(f"{program.name} could not be linked with the slim libtorch")

@@ -42,15 +42,21 @@ def whole_sdk(builder: Builder) -> Path:
     return tree.install_prefix
 
 
-def operators_used(built: Built, run: Callable[[Path], object], reporter: Reporter) -> set[str]:
-    """`run` gets a copy of the program that is alone in its folder."""
+def operators_used(
+    built: Built, run: Callable[[Path], object], reporter: Reporter, plugins: Collection[str] = ()
+) -> set[str]:
+    """`run` gets a copy of the program that is alone in its folder, and may put these libraries there."""
     setup, (program,) = built.setup, built.programs.values()
     hook = hook_for("list_operators", setup.recipe, setup.toolchain.compiler, reporter, is_library=False)
     if hook is None:
         raise TorchsmithError("the program's operators cannot be listed", "Add -v to see the compiler's message.")
     with tempfile.TemporaryDirectory(prefix="torchsmith-", ignore_cleanup_errors=True) as folder:
         # First, so that it also sees the program's static constructors.
-        link_again(built.plan.folder, program, copy := Path(folder, program.name), Around([str(hook)]), None, reporter)
+        first = [str(hook)]
+        # As in a bundle, dlopen finds such a library by its bare name.
+        for inner in sorted({Path(plugin).parent for plugin in plugins}):
+            first += ["-Xlinker", f"-rpath=$ORIGIN/{inner}"]
+        link_again(built.plan.folder, program, copy := Path(folder, program.name), Around(first), None, reporter)
         run(copy)
         listing = copy.with_name(f"{copy.name}.operators")
         return {name for name in listing.read_text().split() if "::" in name} if listing.is_file() else set()
