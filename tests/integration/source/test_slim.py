@@ -110,6 +110,11 @@ def test_the_program_finds_its_own_libraries_and_those_that_it_opens(slim, build
     builder(folder / "dist/app")
 
 
+def test_the_users_flags_for_the_link(slim, builder, folder):
+    slim("main.cpp", "-fuse-ld=bfd", "--", "aten::square")
+    assert kernels_in(folder / "dist/main") == {"negate", "square"}
+
+
 def test_a_package_finds_libtorch_in_the_program(slim, builder, folder):
     write_tree(
         folder, {"empty.c": "", "model.c": "int aoti_torch_square(int); int run() { return aoti_torch_square(7); }"}

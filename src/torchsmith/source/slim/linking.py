@@ -24,6 +24,7 @@ _OWN_LIBRARIES = ("libc10.so", "libtorch_cpu.so")
 _ON_DEMAND = r"/csrc/(lazy|jit/(runtime/static|tensorexpr|mobile|codegen|backends))/|/ATen/(functorch/|VmapMode)"
 _QUANTIZED = r"/native/(quantized|ao_sparse)/|/native/RNN\.cpp"
 _VECTOR_CODE = re.compile(r"\.(AVX\w*|SVE\w*|VSX|ZVECTOR)\.cpp\.o$")
+_REPLACED = re.compile("-l(c10|torch|torch_cpu)|(-fuse-ld|--ld-path)=.*")
 _FROM_ORIGIN = re.compile(r"\$\{?ORIGIN\}?(.*)")
 # OpenBLAS has a megabyte of kernels for each x86-64 processor. Those of SSE3, AVX2 and AVX-512 serve the others too.
 _OPENBLAS_CORES = {
@@ -96,7 +97,10 @@ def _fewer_openblas_cores(archive: Path) -> Iterator[str]:
 def link_again(
     folder: Path, program: Path, output: Path, more: Around, dropped: Path | None, reporter: Reporter
 ) -> None:
-    """Repeats a link of the build in `folder`, with more arguments and with no library from `dropped`."""
+    """Repeats a link of the build in `folder`, with more arguments.
+
+    With `dropped`, it loses the libraries from that folder and its choice of a linker.
+    """
     # A program with a VERSION is a symbolic link.
     tool, command = compiler_command(read_commands(folder), str(program.with_name(program.resolve().name)))
     args = [arg for argument in command.arguments if argument.option != "-o" for arg in _kept(argument, dropped)]
@@ -116,7 +120,7 @@ def link_again(
 
 def _kept(argument: Argument, dropped: Path | None) -> Sequence[str]:
     def is_kept(part: str) -> bool:
-        is_dropped = dropped and (Path(part).parent == dropped or re.fullmatch("-l(c10|torch|torch_cpu)", part))
+        is_dropped = dropped and (Path(part).parent == dropped or _REPLACED.fullmatch(part))
         return not is_dropped and not part.startswith(LIST_OPTION)
 
     kept = list(filter(is_kept, parts := _parts(argument)))
