@@ -111,6 +111,7 @@ def test_the_program_finds_its_own_libraries_and_those_that_it_opens(slim, build
 
 
 def test_the_users_flags_for_the_link(slim, builder, folder):
+    assert "cannot read what GCC's -flto writes" in slim("main.cpp", "--compiler=g++", "-flto", status=1).stderr
     slim("main.cpp", "-fuse-ld=bfd", "--", "aten::square")
     assert kernels_in(folder / "dist/main") == {"negate", "square"}
 

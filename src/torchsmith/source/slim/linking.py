@@ -109,7 +109,9 @@ def link_again(
         args += ["-Xlinker", f"-rpath={program.parent}{relative[1]}"]
     output.parent.mkdir(parents=True, exist_ok=True)
     with chdir(folder):
-        failure = BuildFailedError(f"{program.name} could not be linked with the slim libtorch")
+        has_lto = dropped and any(arg.startswith("-flto") for arg in args)
+        advice = "lld links it, and cannot read what GCC's -flto writes. Turn that off, or use Clang." if has_lto else ""
+        failure = BuildFailedError(f"{program.name} could not be linked with the slim libtorch", advice)
         run_tool(
             Command((*tool, *more.first, *args, *more.last, "-o", str(output))),
             f"Linking {program.name}",
