@@ -29,6 +29,7 @@ add_library(torch SHARED torch/csrc/stub.c)
 target_link_libraries(torch torch_cpu)
 install(TARGETS c10 torch_cpu torch DESTINATION lib)
 install(DIRECTORY include share DESTINATION .)
+install(FILES torch/script.h DESTINATION include/torch)
 """
 _HEADER = """\
 #pragma once
@@ -155,6 +156,7 @@ def write_selective_checkout(folder):
             "aten/src/ATen/native/kernels.cpp": _KERNELS,
             "c10/dispatcher.cpp": _DISPATCHER,
             "torch/csrc/stub.c": "",
+            "torch/script.h": "#define ANSWER 1\n",
             "torch/csrc/lazy/lazy.cpp": '#include <cstdlib>\nstatic char* unset = getenv("the lazy backend");\n',
             "torchgen/gen.py": _GENERATOR,
             "tools/setup_helpers/generate_code.py": _AUTOGRAD_GENERATOR,

@@ -116,6 +116,14 @@ def test_the_users_flags_for_the_link(slim, builder, folder):
     assert kernels_in(folder / "dist/main") == {"negate", "square"}
 
 
+def test_a_header_that_libtorch_does_not_include_is_not_stale(slim, builder, folder):
+    (folder / "main.cpp").write_text('#include <torch/script.h>\n#include <cstdio>\nint main() { printf("%d", ANSWER); }')
+    slim("main.cpp")
+    (folder / "pytorch/torch/script.h").write_text("#define ANSWER 2\n")
+    slim("main.cpp")
+    assert builder(folder / "dist/main").stdout == "2"
+
+
 def test_a_package_finds_libtorch_in_the_program(slim, builder, folder):
     write_tree(
         folder, {"empty.c": "", "model.c": "int aoti_torch_square(int); int run() { return aoti_torch_square(7); }"}

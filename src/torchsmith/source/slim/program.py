@@ -35,7 +35,9 @@ def whole_sdk(builder: Builder) -> Path:
     """Has every operator. It stays out of the store, where another build might choose it."""
     builder.build(builder.record.installed_targets)
     tree = builder.tree
-    files = [*sorted(tree.folder.glob("lib/*.so")), tree.install_prefix / "build-version"]
+    # No library is built again for a header that only programs include.
+    headers = (path for name in ("aten", "c10", "torch") for path in (tree.checkout.root / name).rglob("*.h"))
+    files = sorted([*tree.folder.glob("lib/*.so"), *headers, tree.install_prefix / "build-version"])
     if load_record(record := tree.own / "staged.json", str) != stamp(files):
         stage_sdk(builder.plan, builder.reporter)
         save_record(record, stamp(files))
