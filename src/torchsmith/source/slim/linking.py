@@ -68,9 +68,9 @@ def _parts(argument: Argument) -> list[str]:
 
 
 def _inputs_of(command: CommandLine, tree: Path) -> Iterator[str]:
-    """Its objects and libraries. No archive is linked whole."""
+    """Its objects, its libraries and their folders. No archive is linked whole."""
     for part in (part for argument in command.arguments if argument.option != "-o" for part in _parts(argument)):
-        if part.startswith("-l") or part == "-pthread":
+        if part.startswith(("-l", "-L/")) or part == "-pthread":
             yield part
         elif not part.startswith("-") and re.search(r"\.(o|a|so[.\d]*)$", part) and (tree / part).is_file():
             yield os.path.normpath(tree / part)
