@@ -23,7 +23,8 @@ add_custom_command(OUTPUT ${autograd}/VariableType_0.cpp
 add_library(c10 SHARED c10/dispatcher.cpp)
 add_library(helper STATIC third_party/helper/helper.cpp)
 add_library(torch_cpu SHARED aten/src/ATen/native/kernels.cpp torch/csrc/lazy/lazy.cpp ${aten}/RegisterCPU.cpp
-  ${aten}/Functions.cpp ${aten}/RegisterFunctionalization_0.cpp ${autograd}/VariableType_0.cpp)
+  ${aten}/Functions.cpp ${aten}/RegisterFunctionalization_0.cpp ${autograd}/VariableType_0.cpp
+  torch/nativert/kernels/NativeKernels.cpp)
 set_target_properties(helper PROPERTIES ARCHIVE_OUTPUT_DIRECTORY third_party)
 add_dependencies(torch_cpu helper)
 target_link_directories(torch_cpu PRIVATE ${CMAKE_BINARY_DIR}/third_party)
@@ -161,6 +162,7 @@ def write_selective_checkout(folder):
             "torch/csrc/stub.c": "",
             "torch/script.h": "#define ANSWER 1\n",
             "torch/csrc/lazy/lazy.cpp": '#include <cstdlib>\nstatic char* unset = getenv("the lazy backend");\n',
+            "torch/nativert/kernels/NativeKernels.cpp": '#include <cstdlib>\nstatic char* unset = getenv("nativert");\n',
             "torchgen/gen.py": _GENERATOR,
             "tools/setup_helpers/generate_code.py": _AUTOGRAD_GENERATOR,
             "third_party/helper/helper.cpp": "int helper(int value) { return value; }\n",

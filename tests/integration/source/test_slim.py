@@ -63,7 +63,7 @@ def test_one_executable_has_the_operators_that_ran_and_names_any_other(slim, bui
     assert report["slim"]["operators"] == ["aten::fourfold", "aten::negate", "aten::twice"]
     assert [one["path"] for one in report["files"] if one["role"] != "licence"] == ["main"]
     assert kernels_in(program) == {"fourfold", "negate", "twice"}
-    assert b"the lazy backend" not in program.read_bytes()
+    assert b"the lazy backend" not in program.read_bytes() and b"nativert" not in program.read_bytes()
     terms = "".join(path.read_text() for path in (folder / "dist/licenses").iterdir())
     assert "The terms of the checkout" in terms and "The terms of the helper" in terms
     assert builder(program, "aten::fourfold", "aten::twice").stdout == "12 6 -1\n"

@@ -21,7 +21,9 @@ from torchsmith.toolchain.command import Argument, CommandLine
 
 _OWN_LIBRARIES = ("libc10.so", "libtorch_cpu.so")
 # What such an object registers as the program starts would keep much code. It is linked only if something calls it.
-_ON_DEMAND = r"/csrc/(lazy|jit/(runtime/static|tensorexpr|mobile|codegen|backends))/|/ATen/(functorch/|VmapMode)"
+_ON_DEMAND = (
+    "/csrc/(lazy|jit/(runtime/static|tensorexpr|mobile|codegen|backends))/|/torch/nativert/|/ATen/(functorch/|VmapMode)"
+)
 _QUANTIZED = r"/native/(quantized|ao_sparse)/|/native/RNN\.cpp"
 _VECTOR_CODE = re.compile(r"\.(AVX\w*|SVE\w*|VSX|ZVECTOR)\.cpp\.o$")
 _REPLACED = re.compile("-l(c10|torch|torch_cpu)|(-fuse-ld|--ld-path)=.*")
