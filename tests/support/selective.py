@@ -65,6 +65,7 @@ struct Dispatcher {
 }
 namespace at {
 int call(const char* name, int value);
+bool label(const char* text);
 struct ObserverContext {};
 struct RecordFunction {
   const char* text;
@@ -98,6 +99,7 @@ bool Dispatcher::impl(const char* name, int (*kernel)(int)) { return kernels()[n
 }
 at::CallbackHandle at::addGlobalCallback(RecordFunctionCallback callback) { observer = callback.enter; return 1; }
 void at::removeCallback(CallbackHandle) { observer = nullptr; }
+bool at::label(const char* text) { return !observer || !observer({text}); }
 int at::call(const char* name, int value) {
   if (observer) observer({name});
   if (!kernels().count(name)) fallback.boxed({name}, {}, nullptr);

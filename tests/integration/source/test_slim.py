@@ -14,6 +14,7 @@ MAIN = """\
 #include <torch/torch.h>
 #include <cstdio>
 static int early = at::call("aten::negate", 1);
+static bool is_labelled = at::label("autograd::engine::evaluate_function: NegBackward0") && at::label("caf\\xe9");
 int main(int count, char** names) try {
   for (int index = 1; index < count; ++index) printf("%d ", at::call(names[index], 3));
   printf("%d\\n", early);

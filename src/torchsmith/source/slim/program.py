@@ -1,5 +1,6 @@
 """Finds the operators that programs use, and makes each program into one executable with those alone."""
 
+import re
 import tempfile
 from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
@@ -61,7 +62,9 @@ def operators_used(
         link_again(built.plan.folder, program, copy := Path(folder, program.name), Around(first), None, reporter)
         run(copy)
         listing = copy.with_name(f"{copy.name}.operators")
-        return {name for name in listing.read_text().split() if "::" in name} if listing.is_file() else set()
+        # Autograd and the program itself also record labels there, which may be any text.
+        names = re.findall(rb"(?m)^\w+::\w+$", listing.read_bytes()) if listing.is_file() else []
+        return {name.decode() for name in names}
 
 
 def needs_of(packages: Sequence[Path]) -> PackageNeeds:
