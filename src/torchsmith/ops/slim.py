@@ -93,6 +93,8 @@ def slim_program(
 
         def try_program(copy: Path) -> None:
             for inner, path in included.items():
+                if Path(inner).parts[0] == copy.name:
+                    raise UsageError(f"{path} would take the place of the bundle's {copy.name}", "Rename it.")
                 (copy.parent / inner).parent.mkdir(parents=True, exist_ok=True)
                 shutil.copy(path, copy.parent / inner)
             verify(emulator, copy, arguments, reporter)

@@ -81,6 +81,8 @@ def test_one_executable_has_the_operators_that_ran_and_names_any_other(slim, bui
     kernels.write_text(kernels.read_text().replace("-x)", "-x - 1)"))
     slim("main.cpp")
     assert builder(program).stdout == "-2\n"
+    (folder / "main").write_text("An earlier build")
+    assert "would take the place of the bundle's main" in slim("main.cpp", "--include=main", status=2).stderr
     assert "has no operator aten::sqaure" in slim("main.cpp", "--operator=aten::sqaure", status=2).stderr
 
 
