@@ -137,6 +137,7 @@ _AUTOGRAD_GENERATOR = """\
 import argparse, pathlib
 parser = argparse.ArgumentParser()
 parser.add_argument("--install_dir", type=pathlib.Path, default="torch/csrc")
+parser.add_argument("--operators_yaml_path")
 (folder := parser.parse_known_args()[0].install_dir / "autograd/generated").mkdir(parents=True, exist_ok=True)
 (folder / "VariableType_0.cpp").write_text("")
 """

@@ -27,6 +27,7 @@ from torchsmith.source.building.builder import configured, would_build
 from torchsmith.source.building.plan import Plan
 from torchsmith.source.building.tree import Choices, Request
 from torchsmith.source.slim import program as slim
+from torchsmith.source.slim.registrations import check_generators
 from torchsmith.system.errors import TorchsmithError, UsageError
 from torchsmith.system.files import absolute, file_contains
 from torchsmith.system.report import Reporter
@@ -78,7 +79,7 @@ def slim_program(
     source = _source_request(request, options)
     check_is_cmake_project(project) if (project := engine.project_named_by(paths)) else check_sources(paths)
     models = {name: read_facts(path) for name, path in included.items() if _is_model(path)}
-    with configured(source, reporter, lambda plan: _check_models(models, plan)) as builder:
+    with configured(source, reporter, lambda plan: _check_plan(plan, models)) as builder:
         sdk = msgspec.structs.replace(options.sdk, sdk=str(slim.whole_sdk(builder)))
         kept = builder.plan.choices
         options = msgspec.structs.replace(
@@ -163,7 +164,8 @@ def _is_model(path: Path) -> bool:
     return has_example(path) or (path.suffix in SUFFIXES and read_model(path).form in ("torchscript", "compiled"))
 
 
-def _check_models(models: Mapping[str, Facts], plan: Plan) -> None:
+def _check_plan(plan: Plan, models: Mapping[str, Facts]) -> None:
+    check_generators(plan.tree.checkout.root)
     for name, model in models.items():
         if model.needs.device != "cpu":
             raise UsageError(f"{name} runs on {model.needs.device}, and --slim is for the CPU", "Leave out --slim.")

@@ -176,3 +176,11 @@ def test_bad_input_is_refused_before_the_long_build(builder, folder, arguments, 
     result = builder.torchsmith("bundle", "--slim", "pytorch", "-o", "dist", *arguments, status=None)
     assert message in result.stderr
     assert not (folder / "dist").exists() and not (folder / "pytorch/build-torchsmith/slim").exists()
+
+
+def test_a_checkout_without_the_selective_build_is_refused_before_the_long_build(builder, folder):
+    write_selective_checkout(folder / "pytorch")
+    write_tree(folder, {"main.cpp": MAIN, "pytorch/tools/setup_helpers/generate_code.py": ""})
+    result = builder.torchsmith("bundle", "--slim", "pytorch", "-o", "dist", "main.cpp", status=1)
+    assert "generate_code.py has no option --operators_yaml_path" in result.stderr
+    assert not (folder / "pytorch/build-torchsmith/slim").exists()

@@ -25,6 +25,10 @@ _ALWAYS = """
     resize_ resolve_conj resolve_neg select slice squeeze squeeze_ t to transpose unsqueeze view zero_ zeros
 """
 _OWN_SOURCES = [Path(__file__).with_name(name) for name in ("left_out.cpp", "idle_threads.cpp")]
+_SELECTING_OPTIONS = {
+    "torchgen/gen.py": "--op_selection_yaml_path",
+    "tools/setup_helpers/generate_code.py": "--operators_yaml_path",
+}
 _RULES = """\
 rule generate
   command = $args
@@ -36,6 +40,11 @@ rule compile
   depfile = $out.d
   deps = gcc
 """
+
+
+def check_generators(root: Path) -> None:
+    for name, option in _SELECTING_OPTIONS.items():
+        Assumption.SELECTIVE_BUILD.check(option in read_if_present(root / name), f"{name} has no option {option}")
 
 
 def compile_registrations(builder: Builder, operators: Collection[str]) -> tuple[dict[str, Path], list[Path]]:
