@@ -127,6 +127,15 @@ def test_a_header_that_libtorch_does_not_include_is_not_stale(slim, builder, fol
     assert builder(folder / "dist/main").stdout == "2"
 
 
+def test_no_part_of_glibc_is_linked_statically(slim, builder, folder):
+    lists, kernels = folder / "pytorch/CMakeLists.txt", folder / "pytorch/aten/src/ATen/native/kernels.cpp"
+    lists.write_text(f"{lists.read_text()}find_library(PART resolv)\ntarget_link_libraries(torch_cpu PRIVATE ${{PART}})")
+    uses = 'extern "C" unsigned ns_get16(const char*);\nstatic unsigned number = ns_get16("ab");\n'
+    kernels.write_text(kernels.read_text() + uses)
+    slim("main.cpp")
+    assert "libresolv.so.2" in read_binary(folder / "dist/main").needed
+
+
 def test_a_package_finds_libtorch_in_the_program(slim, builder, folder):
     write_tree(
         folder, {"empty.c": "", "model.c": "int aoti_torch_square(int); int run() { return aoti_torch_square(7); }"}

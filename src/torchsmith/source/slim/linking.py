@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from torchsmith.binary.library import binary_if_readable, exported_names, read_binary
+from torchsmith.binary.loader.system import is_part_of
 from torchsmith.build.runner import run_tool
 from torchsmith.build.tracking.link_inputs import LIST_OPTION
 from torchsmith.build.tracking.ninja_files import read_commands
@@ -82,6 +83,9 @@ def _static_if_possible(library: str) -> list[str]:
     """An archive does not name the libraries that it needs, but its shared twin does."""
     path = Path(library)
     if path.suffix != ".so" or not path.with_suffix(".a").is_file() or not (shared := binary_if_readable(path)):
+        return [library]
+    # The archives of glibc and libstdc++ are only for a program that has none of their shared libraries.
+    if is_part_of("linux", shared.own_name):
         return [library]
     needed = (path.with_name(name) for name in shared.needed if not name.startswith(("ld-", "libc.")))
     archive = path.with_suffix(".a")
