@@ -24,11 +24,8 @@ add_library(c10 SHARED c10/dispatcher.cpp)
 add_library(helper STATIC third_party/helper/helper.cpp)
 add_library(torch_cpu SHARED aten/src/ATen/native/kernels.cpp torch/csrc/lazy/lazy.cpp ${aten}/RegisterCPU.cpp
   ${aten}/Functions.cpp ${aten}/RegisterFunctionalization_0.cpp ${autograd}/VariableType_0.cpp
-  torch/nativert/kernels/NativeKernels.cpp)
-set_target_properties(helper PROPERTIES ARCHIVE_OUTPUT_DIRECTORY third_party)
-add_dependencies(torch_cpu helper)
-target_link_directories(torch_cpu PRIVATE ${CMAKE_BINARY_DIR}/third_party)
-target_link_libraries(torch_cpu PUBLIC c10 PRIVATE -lhelper)
+  torch/nativert/kernels/Kernels.cpp)
+target_link_libraries(torch_cpu PUBLIC c10 PRIVATE helper)
 add_library(torch SHARED torch/csrc/stub.c)
 target_link_libraries(torch torch_cpu)
 install(TARGETS c10 torch_cpu torch DESTINATION lib)
@@ -165,7 +162,7 @@ def write_selective_checkout(folder):
             "torch/csrc/stub.c": "",
             "torch/script.h": "#define ANSWER 1\n",
             "torch/csrc/lazy/lazy.cpp": '#include <cstdlib>\nstatic char* unset = getenv("the lazy backend");\n',
-            "torch/nativert/kernels/NativeKernels.cpp": '#include <cstdlib>\nstatic char* unset = getenv("nativert");\n',
+            "torch/nativert/kernels/Kernels.cpp": '#include <cstdlib>\nstatic char* unset = getenv("nativert");\n',
             "torchgen/gen.py": _GENERATOR,
             "tools/setup_helpers/generate_code.py": _AUTOGRAD_GENERATOR,
             "third_party/helper/helper.cpp": "int helper(int value) { return value; }\n",

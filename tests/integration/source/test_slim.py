@@ -120,16 +120,20 @@ def test_the_users_flags_for_the_link(slim, builder, folder):
 
 
 def test_a_header_that_libtorch_does_not_include_is_not_stale(slim, builder, folder):
-    (folder / "main.cpp").write_text('#include <torch/script.h>\n#include <cstdio>\nint main() { printf("%d", ANSWER); }')
+    (folder / "main.cpp").write_text(
+        '#include <torch/script.h>\n#include <cstdio>\nint main() { printf("%d", ANSWER); }'
+    )
     slim("main.cpp")
     (folder / "pytorch/torch/script.h").write_text("#define ANSWER 2\n")
     slim("main.cpp")
     assert builder(folder / "dist/main").stdout == "2"
 
 
-def test_no_part_of_glibc_is_linked_statically(slim, builder, folder):
+def test_libtorchs_libraries_are_found_through_its_folders_and_glibc_stays_shared(slim, builder, folder):
     lists, kernels = folder / "pytorch/CMakeLists.txt", folder / "pytorch/aten/src/ATen/native/kernels.cpp"
-    lists.write_text(f"{lists.read_text()}find_library(PART resolv)\ntarget_link_libraries(torch_cpu PRIVATE ${{PART}})")
+    more = "find_library(PART resolv)\ntarget_link_libraries(torch_cpu PRIVATE ${PART} -lextra)\n"
+    lists.write_text(lists.read_text() + more + "target_link_directories(torch_cpu PRIVATE third_party)\n")
+    builder("ar", "rc", "pytorch/third_party/libextra.a")
     uses = 'extern "C" unsigned ns_get16(const char*);\nstatic unsigned number = ns_get16("ab");\n'
     kernels.write_text(kernels.read_text() + uses)
     slim("main.cpp")

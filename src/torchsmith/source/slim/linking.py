@@ -116,7 +116,9 @@ def link_again(
     output.parent.mkdir(parents=True, exist_ok=True)
     with chdir(folder):
         has_lto = dropped and any(arg.startswith("-flto") for arg in args)
-        advice = "lld links it, and cannot read what GCC's -flto writes. Turn that off, or use Clang." if has_lto else ""
+        advice = (
+            "lld links it, and cannot read what GCC's -flto writes. Turn that off, or use Clang." if has_lto else ""
+        )
         failure = BuildFailedError(f"{program.name} could not be linked with the slim libtorch", advice)
         run_tool(
             Command((*tool, *more.first, *args, *more.last, "-o", str(output))),
