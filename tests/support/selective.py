@@ -23,12 +23,14 @@ add_custom_command(OUTPUT ${autograd}/VariableType_0.cpp
 add_library(c10 SHARED c10/dispatcher.cpp)
 add_library(helper STATIC third_party/helper/helper.cpp)
 add_library(torch_cpu SHARED aten/src/ATen/native/kernels.cpp torch/csrc/lazy/lazy.cpp ${aten}/RegisterCPU.cpp
-  ${aten}/Functions.cpp ${aten}/RegisterFunctionalization_0.cpp ${autograd}/VariableType_0.cpp)
+  ${aten}/Functions.cpp ${aten}/RegisterFunctionalization_0.cpp ${autograd}/VariableType_0.cpp
+  torch/nativert/kernels/Kernels.cpp)
 target_link_libraries(torch_cpu PUBLIC c10 PRIVATE helper)
 add_library(torch SHARED torch/csrc/stub.c)
 target_link_libraries(torch torch_cpu)
 install(TARGETS c10 torch_cpu torch DESTINATION lib)
 install(DIRECTORY include share DESTINATION .)
+install(FILES torch/script.h DESTINATION include/torch)
 """
 _HEADER = """\
 #pragma once
@@ -60,6 +62,7 @@ struct Dispatcher {
 }
 namespace at {
 int call(const char* name, int value);
+bool label(const char* text);
 struct ObserverContext {};
 struct RecordFunction {
   const char* text;
@@ -93,6 +96,7 @@ bool Dispatcher::impl(const char* name, int (*kernel)(int)) { return kernels()[n
 }
 at::CallbackHandle at::addGlobalCallback(RecordFunctionCallback callback) { observer = callback.enter; return 1; }
 void at::removeCallback(CallbackHandle) { observer = nullptr; }
+bool at::label(const char* text) { return !observer || !observer({text}); }
 int at::call(const char* name, int value) {
   if (observer) observer({name});
   if (!kernels().count(name)) fallback.boxed({name}, {}, nullptr);
@@ -130,6 +134,7 @@ _AUTOGRAD_GENERATOR = """\
 import argparse, pathlib
 parser = argparse.ArgumentParser()
 parser.add_argument("--install_dir", type=pathlib.Path, default="torch/csrc")
+parser.add_argument("--operators_yaml_path")
 (folder := parser.parse_known_args()[0].install_dir / "autograd/generated").mkdir(parents=True, exist_ok=True)
 (folder / "VariableType_0.cpp").write_text("")
 """
@@ -155,7 +160,9 @@ def write_selective_checkout(folder):
             "aten/src/ATen/native/kernels.cpp": _KERNELS,
             "c10/dispatcher.cpp": _DISPATCHER,
             "torch/csrc/stub.c": "",
+            "torch/script.h": "#define ANSWER 1\n",
             "torch/csrc/lazy/lazy.cpp": '#include <cstdlib>\nstatic char* unset = getenv("the lazy backend");\n',
+            "torch/nativert/kernels/Kernels.cpp": '#include <cstdlib>\nstatic char* unset = getenv("nativert");\n',
             "torchgen/gen.py": _GENERATOR,
             "tools/setup_helpers/generate_code.py": _AUTOGRAD_GENERATOR,
             "third_party/helper/helper.cpp": "int helper(int value) { return value; }\n",

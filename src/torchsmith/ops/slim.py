@@ -8,6 +8,7 @@ from pathlib import Path
 
 import msgspec
 
+from torchsmith.binary.library import LOADABLE_FORMATS, format_of
 from torchsmith.build import engine
 from torchsmith.build.cmake.source_tree import check_is_cmake_project
 from torchsmith.build.loose.program import check_sources
@@ -26,6 +27,7 @@ from torchsmith.source.building.builder import configured, would_build
 from torchsmith.source.building.plan import Plan
 from torchsmith.source.building.tree import Choices, Request
 from torchsmith.source.slim import program as slim
+from torchsmith.source.slim.registrations import check_generators
 from torchsmith.system.errors import TorchsmithError, UsageError
 from torchsmith.system.files import absolute, file_contains
 from torchsmith.system.report import Reporter
@@ -77,7 +79,7 @@ def slim_program(
     source = _source_request(request, options)
     check_is_cmake_project(project) if (project := engine.project_named_by(paths)) else check_sources(paths)
     models = {name: read_facts(path) for name, path in included.items() if _is_model(path)}
-    with configured(source, reporter, lambda plan: _check_models(models, plan)) as builder:
+    with configured(source, reporter, lambda plan: _check_plan(plan, models)) as builder:
         sdk = msgspec.structs.replace(options.sdk, sdk=str(slim.whole_sdk(builder)))
         kept = builder.plan.choices
         options = msgspec.structs.replace(
@@ -92,6 +94,8 @@ def slim_program(
 
         def try_program(copy: Path) -> None:
             for inner, path in included.items():
+                if Path(inner).parts[0] == copy.name:
+                    raise UsageError(f"{path} would take the place of the bundle's {copy.name}", "Rename it.")
                 (copy.parent / inner).parent.mkdir(parents=True, exist_ok=True)
                 shutil.copy(path, copy.parent / inner)
             verify(emulator, copy, arguments, reporter)
@@ -101,7 +105,8 @@ def slim_program(
             return {name: run_example(argv, one.path, reporter, repeats=repeats) for name, one in compared.items()}
 
         reporter.note("running the program once, to see which operators it uses")
-        operators = slim.operators_used(built, try_program, reporter).union(request.operators)
+        plugins = [inner for inner, path in included.items() if format_of(path) in LOADABLE_FORMATS]
+        operators = slim.operators_used(built, try_program, reporter, plugins).union(request.operators)
         # A model's code also names the operators of the branches that its example does not take.
         operators.update(name for model in models.values() for name in model.operators if "::" in name)
         runner = _build_runner(compared, options, reporter) if compared else None
@@ -159,7 +164,8 @@ def _is_model(path: Path) -> bool:
     return has_example(path) or (path.suffix in SUFFIXES and read_model(path).form in ("torchscript", "compiled"))
 
 
-def _check_models(models: Mapping[str, Facts], plan: Plan) -> None:
+def _check_plan(plan: Plan, models: Mapping[str, Facts]) -> None:
+    check_generators(plan.tree.checkout.root)
     for name, model in models.items():
         if model.needs.device != "cpu":
             raise UsageError(f"{name} runs on {model.needs.device}, and --slim is for the CPU", "Leave out --slim.")

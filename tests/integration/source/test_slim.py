@@ -14,6 +14,7 @@ MAIN = """\
 #include <torch/torch.h>
 #include <cstdio>
 static int early = at::call("aten::negate", 1);
+static bool is_labelled = at::label("autograd::engine::evaluate_function: NegBackward0") && at::label("caf\\xe9");
 int main(int count, char** names) try {
   for (int index = 1; index < count; ++index) printf("%d ", at::call(names[index], 3));
   printf("%d\\n", early);
@@ -30,6 +31,8 @@ add_library(part KIND part.cpp)
 target_link_libraries(part PUBLIC ${TORCH_LIBRARIES})
 add_executable(app main.cpp)
 target_link_libraries(app part)
+set_target_properties(app PROPERTIES VERSION 1.2)
+add_custom_command(TARGET app PRE_LINK COMMAND ${CMAKE_CXX_COMPILER} -xc++ -c /dev/null -o stamp.o)
 add_custom_command(TARGET app POST_BUILD COMMAND ${CMAKE_COMMAND} -E true)
 """
 
@@ -61,7 +64,7 @@ def test_one_executable_has_the_operators_that_ran_and_names_any_other(slim, bui
     assert report["slim"]["operators"] == ["aten::fourfold", "aten::negate", "aten::twice"]
     assert [one["path"] for one in report["files"] if one["role"] != "licence"] == ["main"]
     assert kernels_in(program) == {"fourfold", "negate", "twice"}
-    assert b"the lazy backend" not in program.read_bytes()
+    assert b"the lazy backend" not in program.read_bytes() and b"nativert" not in program.read_bytes()
     terms = "".join(path.read_text() for path in (folder / "dist/licenses").iterdir())
     assert "The terms of the checkout" in terms and "The terms of the helper" in terms
     assert builder(program, "aten::fourfold", "aten::twice").stdout == "12 6 -1\n"
@@ -78,6 +81,8 @@ def test_one_executable_has_the_operators_that_ran_and_names_any_other(slim, bui
     kernels.write_text(kernels.read_text().replace("-x)", "-x - 1)"))
     slim("main.cpp")
     assert builder(program).stdout == "-2\n"
+    (folder / "main").write_text("An earlier build")
+    assert "would take the place of the bundle's main" in slim("main.cpp", "--include=main", status=2).stderr
     assert "has no operator aten::sqaure" in slim("main.cpp", "--operator=aten::sqaure", status=2).stderr
 
 
@@ -93,6 +98,46 @@ def test_a_project_is_slim_unless_a_shared_library_needs_libtorch(slim, builder,
     (folder / "app/CMakeLists.txt").write_text(PROJECT.replace("KIND", "SHARED"))
     assert "libpart.so needs libtorch as a shared library" in slim("app", status=2).stderr
     assert builder(folder / "dist/app").stdout == "25\n"
+
+
+def test_the_program_finds_its_own_libraries_and_those_that_it_opens(slim, builder, folder):
+    lists = PROJECT.replace("KIND", "SHARED").replace("target_link_libraries(part PUBLIC ${TORCH_LIBRARIES})\n", "")
+    lists += "set_target_properties(app PROPERTIES BUILD_RPATH_USE_ORIGIN ON)\n"
+    lists += "set_target_properties(part PROPERTIES LIBRARY_OUTPUT_DIRECTORY own)\n"
+    main = '#include <dlfcn.h>\nint part();\nint main() { return part() || !dlopen("libplugin.so", RTLD_NOW); }\n'
+    write_tree(folder / "app", {"main.cpp": main, "part.cpp": "int part() { return 0; }", "CMakeLists.txt": lists})
+    (folder / "plug, ins").mkdir()
+    builder("gcc", "-shared", "-xc", "/dev/null", "-o", "plug, ins/libplugin.so")
+    slim("app", "--include", "plug, ins")
+    assert (folder / "dist/lib/libpart.so").is_file()
+    builder(folder / "dist/app")
+
+
+def test_the_users_flags_for_the_link(slim, builder, folder):
+    assert "cannot read what GCC's -flto writes" in slim("main.cpp", "--compiler=g++", "-flto", status=1).stderr
+    slim("main.cpp", "-fuse-ld=bfd", "--", "aten::square")
+    assert kernels_in(folder / "dist/main") == {"negate", "square"}
+
+
+def test_a_header_that_libtorch_does_not_include_is_not_stale(slim, builder, folder):
+    (folder / "main.cpp").write_text(
+        '#include <torch/script.h>\n#include <cstdio>\nint main() { printf("%d", ANSWER); }'
+    )
+    slim("main.cpp")
+    (folder / "pytorch/torch/script.h").write_text("#define ANSWER 2\n")
+    slim("main.cpp")
+    assert builder(folder / "dist/main").stdout == "2"
+
+
+def test_libtorchs_libraries_are_found_through_its_folders_and_glibc_stays_shared(slim, builder, folder):
+    lists, kernels = folder / "pytorch/CMakeLists.txt", folder / "pytorch/aten/src/ATen/native/kernels.cpp"
+    more = "find_library(PART resolv)\ntarget_link_libraries(torch_cpu PRIVATE ${PART} -lextra)\n"
+    lists.write_text(lists.read_text() + more + "target_link_directories(torch_cpu PRIVATE third_party)\n")
+    builder("ar", "rc", "pytorch/third_party/libextra.a")
+    uses = 'extern "C" unsigned ns_get16(const char*);\nstatic unsigned number = ns_get16("ab");\n'
+    kernels.write_text(kernels.read_text() + uses)
+    slim("main.cpp")
+    assert "libresolv.so.2" in read_binary(folder / "dist/main").needed
 
 
 def test_a_package_finds_libtorch_in_the_program(slim, builder, folder):
@@ -144,3 +189,11 @@ def test_bad_input_is_refused_before_the_long_build(builder, folder, arguments, 
     result = builder.torchsmith("bundle", "--slim", "pytorch", "-o", "dist", *arguments, status=None)
     assert message in result.stderr
     assert not (folder / "dist").exists() and not (folder / "pytorch/build-torchsmith/slim").exists()
+
+
+def test_a_checkout_without_the_selective_build_is_refused_before_the_long_build(builder, folder):
+    write_selective_checkout(folder / "pytorch")
+    write_tree(folder, {"main.cpp": MAIN, "pytorch/tools/setup_helpers/generate_code.py": ""})
+    result = builder.torchsmith("bundle", "--slim", "pytorch", "-o", "dist", "main.cpp", status=1)
+    assert "generate_code.py has no option --operators_yaml_path" in result.stderr
+    assert not (folder / "pytorch/build-torchsmith/slim").exists()

@@ -1,5 +1,6 @@
 """Finds the operators that programs use, and makes each program into one executable with those alone."""
 
+import re
 import tempfile
 from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
@@ -35,25 +36,35 @@ def whole_sdk(builder: Builder) -> Path:
     """Has every operator. It stays out of the store, where another build might choose it."""
     builder.build(builder.record.installed_targets)
     tree = builder.tree
-    files = [*sorted(tree.folder.glob("lib/*.so")), tree.install_prefix / "build-version"]
+    # No library is built again for a header that only programs include.
+    headers = (path for name in ("aten", "c10", "torch") for path in (tree.checkout.root / name).rglob("*.h"))
+    files = sorted([*tree.folder.glob("lib/*.so"), *headers, tree.install_prefix / "build-version"])
     if load_record(record := tree.own / "staged.json", str) != stamp(files):
         stage_sdk(builder.plan, builder.reporter)
         save_record(record, stamp(files))
     return tree.install_prefix
 
 
-def operators_used(built: Built, run: Callable[[Path], object], reporter: Reporter) -> set[str]:
-    """`run` gets a copy of the program that is alone in its folder."""
+def operators_used(
+    built: Built, run: Callable[[Path], object], reporter: Reporter, plugins: Collection[str] = ()
+) -> set[str]:
+    """`run` gets a copy of the program that is alone in its folder, and may put these libraries there."""
     setup, (program,) = built.setup, built.programs.values()
     hook = hook_for("list_operators", setup.recipe, setup.toolchain.compiler, reporter, is_library=False)
     if hook is None:
         raise TorchsmithError("the program's operators cannot be listed", "Add -v to see the compiler's message.")
     with tempfile.TemporaryDirectory(prefix="torchsmith-", ignore_cleanup_errors=True) as folder:
         # First, so that it also sees the program's static constructors.
-        link_again(built.plan.folder, program, copy := Path(folder, program.name), Around([str(hook)]), None, reporter)
+        first = [str(hook)]
+        # As in a bundle, dlopen finds such a library by its bare name.
+        for inner in sorted({Path(plugin).parent for plugin in plugins}):
+            first += ["-Xlinker", f"-rpath=$ORIGIN/{inner}"]
+        link_again(built.plan.folder, program, copy := Path(folder, program.name), Around(first), None, reporter)
         run(copy)
         listing = copy.with_name(f"{copy.name}.operators")
-        return {name for name in listing.read_text().split() if "::" in name} if listing.is_file() else set()
+        # Autograd and the program itself also record labels there, which may be any text.
+        names = re.findall(rb"(?m)^\w+::\w+$", listing.read_bytes()) if listing.is_file() else []
+        return {name.decode() for name in names}
 
 
 def needs_of(packages: Sequence[Path]) -> PackageNeeds:

@@ -25,6 +25,10 @@ _ALWAYS = """
     resize_ resolve_conj resolve_neg select slice squeeze squeeze_ t to transpose unsqueeze view zero_ zeros
 """
 _OWN_SOURCES = [Path(__file__).with_name(name) for name in ("left_out.cpp", "idle_threads.cpp")]
+_SELECTING_OPTIONS = {
+    "torchgen/gen.py": "--op_selection_yaml_path",
+    "tools/setup_helpers/generate_code.py": "--operators_yaml_path",
+}
 _RULES = """\
 rule generate
   command = $args
@@ -38,6 +42,11 @@ rule compile
 """
 
 
+def check_generators(root: Path) -> None:
+    for name, option in _SELECTING_OPTIONS.items():
+        Assumption.SELECTIVE_BUILD.check(option in read_if_present(root / name), f"{name} has no option {option}")
+
+
 def compile_registrations(builder: Builder, operators: Collection[str]) -> tuple[dict[str, Path], list[Path]]:
     """Returns the replacement for each of the tree's objects that has one, and torchsmith's own objects."""
     tree, commands = builder.tree, read_commands(builder.tree.folder)
@@ -49,7 +58,7 @@ def compile_registrations(builder: Builder, operators: Collection[str]) -> tuple
     # Unlike those files in the tree, this generated one is optimised and uses the precompiled header.
     usual = next((output for output in commands if output.endswith("/aten/src/ATen/Functions.cpp.o")), "")
     Assumption.SELECTIVE_BUILD.check(aten and autograd and usual, "torch_cpu has no such files")
-    tool, command = compiler_command(commands[usual])
+    tool, command = compiler_command(commands, usual)
     compiler = shlex.join([*tool, *args_of(command.flags)])
 
     def generating(sources: Mapping[Path, Path], marks: set[str], *options: str | Path) -> str:
