@@ -6,7 +6,7 @@ import signal
 import zipfile
 
 import pytest
-from support.checkout import LISTS
+from support.checkout import LISTS, write_checkout
 from support.commands import AS_AT_A_PROMPT, need, snapshot
 from support.daemons import redis, wait_until
 from support.miniature import write_tree
@@ -183,3 +183,13 @@ def test_a_remote_cache_is_filled_and_a_dead_one_costs_only_time(small, builder,
     result = small("build", "--cache", f"redis://:secret@{server.address}", "-v")
     assert "built: 2 steps" in result.stderr
     assert "secret" not in result.stderr + (folder / TREE / "torchsmith/build.log").read_text()
+
+
+def test_two_checkouts_that_share_a_cache_each_use_their_own_headers(builder, folder, generator_python):
+    need("ccache")
+    for name in ("one", "two"):
+        write_checkout(folder / name)
+        built = builder.json("source", "build", "c10", "-C", name, "--python", generator_python)["built"]
+    assert built["tally"]["cached"] == 2
+    (folder / "two/c10/one.h").write_text("#error edited\n")
+    assert "#error edited" in builder.torchsmith("source", "build", "c10", "-C", "two", status=1).stderr

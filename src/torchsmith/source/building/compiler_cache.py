@@ -25,6 +25,8 @@ from torchsmith.toolchain.cross import INNER_LAUNCHER
 
 _WORKER = re.compile(r"(?P<host>(?:[\w.-]*@)?(?:\w[\w.-]*|\[[\da-fA-F:]+\])(?::\d{1,5})?)(?:/(?P<slots>[1-9]\d{0,2}))?")
 _SLOTS_OF_A_WORKER = 4
+_ENTRY_FORMAT = 2
+"""Goes up when ccache's entries from an earlier torchsmith must not be used."""
 # The feature and the variable for each kind of URL.
 _SCCACHE_STORAGE = {
     "redis": ("Redis", "SCCACHE_REDIS"),
@@ -144,13 +146,14 @@ def _for_ccache(sharing: Sharing, tree: Tree, toolchain: Toolchain) -> dict[str,
     environment = {
         # Paths below it become relative, so that a checkout in another folder finds the same entries.
         "CCACHE_BASEDIR": str(tree.checkout.root),
-        # Saves preprocessing each file twice.
-        "CCACHE_DEPEND": "1",
         # By default ccache goes by the compiler's time, which differs on each machine.
-        "CCACHE_COMPILERCHECK": f"string:{digest(version, script)}",
+        "CCACHE_COMPILERCHECK": f"string:{digest(version, script, _ENTRY_FORMAT)}",
         "CCACHE_SLOPPINESS": "pch_defines,time_macros",
     }
     environment = {name: os.environ.get(name, value) for name, value in environment.items()}
+    # Depend mode saves preprocessing each file twice. But it leaves a path that a dependency file escapes as it is, so
+    # the next checkout would watch this one's headers.
+    environment["CCACHE_NODEPEND" if re.search(r"[\s#$]", str(tree.checkout.root)) else "CCACHE_DEPEND"] = "1"
     remote = {"CCACHE_REMOTE_STORAGE": sharing.url, "CCACHE_RESHARE": "1"} if sharing.url else {}
     return {**environment, **remote, "CCACHE_STATSLOG": str(tree.own / "ccache.log")}
 

@@ -229,6 +229,8 @@ def _usual_variables(tree: Tree, python: Path) -> dict[str, str]:
         **dict.fromkeys(["Python_EXECUTABLE", "PYTHON_EXECUTABLE"], cmake_value([python])),
         **dict.fromkeys(["BUILD_PYTHON", "USE_NUMPY"], cmake_spelling(bool(tree.profile.python))),
         "USE_CCACHE": "OFF",
+        # mold does not escape a space in its list of inputs, so Ninja would link again on every run.
+        **({"CMAKE_LINK_DEPENDS_USE_LINKER": "OFF"} if " " in f"{tree.checkout.root}{tree.folder}" else {}),
     }
 
 
