@@ -77,7 +77,10 @@ def slim_program(
 ) -> SlimProgram:
     # All that can be refused comes before the long build.
     source = _source_request(request, options)
-    check_is_cmake_project(project) if (project := engine.project_named_by(paths)) else check_sources(paths)
+    if project := engine.project_named_by(paths):
+        check_is_cmake_project(project)
+    elif check_sources(paths) and name:
+        raise UsageError("--bin is for a CMake project", "Leave it out for loose files.")
     models = {name: read_facts(path) for name, path in included.items() if _is_model(path)}
     with configured(source, reporter, lambda plan: _check_plan(plan, models)) as builder:
         sdk = msgspec.structs.replace(options.sdk, sdk=str(slim.whole_sdk(builder)))

@@ -191,9 +191,17 @@ def test_bad_input_is_refused_before_the_long_build(builder, folder, arguments, 
     assert not (folder / "dist").exists() and not (folder / "pytorch/build-torchsmith/slim").exists()
 
 
+def test_a_checkout_whose_autograd_selects_nothing_keeps_all_gradients(slim, builder, folder):
+    generator = folder / "pytorch/tools/setup_helpers/generate_code.py"
+    text = generator.read_text().replace('parser.add_argument("--operators_yaml_path")\n', "")
+    generator.write_text(text.replace("parse_known_args()[0]", "parse_args()"))
+    slim("main.cpp")
+    assert kernels_in(folder / "dist/main") == {"negate"}
+
+
 def test_a_checkout_without_the_selective_build_is_refused_before_the_long_build(builder, folder):
     write_selective_checkout(folder / "pytorch")
-    write_tree(folder, {"main.cpp": MAIN, "pytorch/tools/setup_helpers/generate_code.py": ""})
+    write_tree(folder, {"main.cpp": MAIN, "pytorch/torchgen/gen.py": ""})
     result = builder.torchsmith("bundle", "--slim", "pytorch", "-o", "dist", "main.cpp", status=1)
-    assert "generate_code.py has no option --operators_yaml_path" in result.stderr
+    assert "gen.py has no option --op_selection_yaml_path" in result.stderr
     assert not (folder / "pytorch/build-torchsmith/slim").exists()

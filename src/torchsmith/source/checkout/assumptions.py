@@ -20,7 +20,7 @@ class Assumption(Enum):
     NIGHTLY_CUDA = "tools/nightly.py or its build matrix lists the CUDA versions of the nightlies"
     GENERATOR_TARGETS = "the targets ATEN_CPU_FILES_GEN_TARGET and generate-torch-sources generate the headers"
     OPERATOR_LIST = "native_functions.yaml is a list of entries that start with func"
-    SELECTIVE_BUILD = "torchgen.gen and generate_code.py write the files that register kernels, for listed operators"
+    SELECTIVE_BUILD = "torchgen.gen writes the files that register kernels, for a list of operators"
     DOCS_LAYOUT = "make html writes build/html/index.html, and check-doxygen.sh checks the C++ pages"
 
     @property

@@ -25,10 +25,7 @@ _ALWAYS = """
     resize_ resolve_conj resolve_neg select slice squeeze squeeze_ t to transpose unsqueeze view zero_ zeros
 """
 _OWN_SOURCES = [Path(__file__).with_name(name) for name in ("left_out.cpp", "idle_threads.cpp")]
-_SELECTING_OPTIONS = {
-    "torchgen/gen.py": "--op_selection_yaml_path",
-    "tools/setup_helpers/generate_code.py": "--operators_yaml_path",
-}
+_SELECTS_KERNELS, _SELECTS_GRADIENTS = "--op_selection_yaml_path", "--operators_yaml_path"
 _RULES = """\
 rule generate
   command = $args
@@ -43,8 +40,8 @@ rule compile
 
 
 def check_generators(root: Path) -> None:
-    for name, option in _SELECTING_OPTIONS.items():
-        Assumption.SELECTIVE_BUILD.check(option in read_if_present(root / name), f"{name} has no option {option}")
+    has_option = _SELECTS_KERNELS in read_if_present(root / "torchgen" / "gen.py")
+    Assumption.SELECTIVE_BUILD.check(has_option, f"torchgen/gen.py has no option {_SELECTS_KERNELS}")
 
 
 def compile_registrations(builder: Builder, operators: Collection[str]) -> tuple[dict[str, Path], list[Path]]:
@@ -74,17 +71,16 @@ def compile_registrations(builder: Builder, operators: Collection[str]) -> tuple
         inputs = f"{ninja_path(source)} | {ninja_path(Path(usual))}"
         return f"build {source.stem}.o: compile {inputs}\n  args = {ninja_value(compiler)}\n"
 
-    edges = [
-        generating(
-            *(aten, {"torchgen.gen", "sources"}, "--op_selection_yaml_path", selection, "--force_schema_registration"),
-            *("--install_dir", folder / "aten", "--output-dependencies", folder / "aten" / "sources.cmake"),
-        ),
-        generating(
-            *(autograd, {"generate_code.py"}, "--operators_yaml_path", selection),
-            *("--install_dir", folder, "--subset", "libtorch"),
-        ),
-        *map(compiling, [*aten.values(), *autograd.values(), *_OWN_SOURCES]),
-    ]
+    places = ("--install_dir", folder / "aten", "--output-dependencies", folder / "aten" / "sources.cmake")
+    kernels = (_SELECTS_KERNELS, selection, "--force_schema_registration", *places)
+    edges = [generating(aten, {"torchgen.gen", "sources"}, *kernels)]
+    if _SELECTS_GRADIENTS in read_if_present(tree.checkout.root / "tools/setup_helpers/generate_code.py"):
+        gradients = (_SELECTS_GRADIENTS, selection, "--install_dir", folder, "--subset", "libtorch")
+        edges.append(generating(autograd, {"generate_code.py"}, *gradients))
+    else:
+        # Every operator then keeps its gradient, which only makes the program larger.
+        autograd = {source: source for source in autograd}
+    edges += map(compiling, [*aten.values(), *autograd.values(), *_OWN_SOURCES])
     write_if_changed(folder / "build.ninja", "".join([_RULES, *edges]))
     builder.run_ninja_in(folder)
     replacements = {old: folder / f"{source.stem}.o" for source, old in compiles.items()}
