@@ -72,8 +72,8 @@ def debian_13(once, shared, pytorch):
 
 def test_a_whole_libtorch_builds_is_installed_and_runs_the_examples(debian_13):
     root, inside = debian_13
-    assert "error" not in inside("torchsmith doctor pytorch --compiler clang++").stdout
-    sdk = inside("torchsmith source install -C pytorch --compiler clang++ --pch").stdout.strip()
+    assert "error" not in inside("torchsmith doctor pytorch --compiler g++").stdout
+    sdk = inside("torchsmith source install -C pytorch --compiler g++ --pch").stdout.strip()
     assert sdk.startswith("/lab/home/")
     assert "2.6.0+cpu" in inside("torchsmith sdk list").stdout
     for name, expected in EXAMPLES.items():

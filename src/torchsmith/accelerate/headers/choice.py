@@ -9,6 +9,7 @@ from torchsmith.accelerate.headers.plan import Plan
 from torchsmith.system.files import digest
 from torchsmith.toolchain.bundled import is_bundled_clang, lld_for
 from torchsmith.toolchain.command import Argument, CommandLine
+from torchsmith.toolchain.compiler import Compiler
 
 
 def can_write_elsewhere(command: CommandLine) -> bool:
@@ -18,16 +19,15 @@ def can_write_elsewhere(command: CommandLine) -> bool:
     return is_ordinary and not unusual_flag(command.flags)
 
 
+def has_prebuilt_code(compiler: Compiler) -> bool:
+    """It is cut out of a 64-bit ELF object."""
+    return compiler.target.arch in ("x86_64", "aarch64") and lld_for(compiler) is not None
+
+
 def background_formats(plan: Plan, flags: Sequence[Argument], *, can_add_code: bool) -> list[CompiledHeaders]:
     """No build waits for these."""
     compiler = plan.setup.compiler
-    # Prebuilt code is cut out of a 64-bit ELF object.
-    takes_code = (
-        compiler.target.arch in ("x86_64", "aarch64")
-        and can_add_code
-        and not plan.fuses_arithmetic
-        and lld_for(compiler) is not None
-    )
+    takes_code = can_add_code and not plan.fuses_arithmetic and has_prebuilt_code(compiler)
     if compiler.family == "gcc":
         return [*([Outline.of(plan)] if takes_code else []), GccHeader.of(plan)]
     # A module alone is fast enough to leave a debugger all of torch's inline code.

@@ -1,7 +1,7 @@
 """GCC's two header formats: a precompiled outline with prebuilt code, and a precompiled header with every body."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import dropwhile
 from pathlib import Path
 
@@ -13,7 +13,7 @@ from torchsmith.accelerate.prebuilt import SECTION_FLAGS, store_code
 from torchsmith.toolchain.choice import Toolchain
 from torchsmith.toolchain.command import parse_command_line
 
-_UMBRELLA = "umbrella.h"
+_CODE = "code"
 # Bytes pass through this encoding unchanged.
 _BYTES = "latin-1"
 
@@ -34,7 +34,7 @@ class GccHeader(CompiledHeaders, frozen=True):
         }
 
     def build_commands(self, draft: Path, toolchain: Toolchain) -> Iterator[list[str]]:
-        yield self._precompile(self._umbrella, draft)
+        yield [*self._compile, "-w", "-x", "c++-header", str(self._umbrella), "-o", str(draft)]
 
     @property
     def use_flags(self) -> list[str]:
@@ -48,10 +48,7 @@ class GccHeader(CompiledHeaders, frozen=True):
 
     @property
     def _umbrella(self) -> Path:
-        return self.folder / _UMBRELLA
-
-    def _precompile(self, header: Path, draft: Path, *flags: str) -> list[str]:
-        return [*self._compile, *flags, "-w", "-x", "c++-header", str(header), "-o", str(draft)]
+        return self.folder / "umbrella.h"
 
 
 class Outline(GccHeader, frozen=True):
@@ -63,7 +60,7 @@ class Outline(GccHeader, frozen=True):
 
     @property
     def code_store(self) -> Path:
-        return self.folder / "code"
+        return self.folder / _CODE
 
     @property
     def flags_as_text(self) -> list[str]:
@@ -71,41 +68,56 @@ class Outline(GccHeader, frozen=True):
         return [*self.plan.setup.macros, *files]
 
     def build_commands(self, draft: Path, toolchain: Toolchain) -> Iterator[list[str]]:
-        from torchsmith.accelerate.headers.outline import outline_of
-
-        text, changes, macros, counted = (self.folder / name for name in ("text", "changes", "macros", "counted.h"))
-        counted.write_text(f'#include "{self._umbrella.name}"\n__COUNTER__\n')
-        for output, options in {text: [], changes: ["-dD"], macros: ["-dM"]}.items():
-            yield [*self._compile, "-w", "-E", *options, "-x", "c++", str(counted), "-o", str(output)]
-        whole, count = text.read_text(_BYTES).rstrip().rsplit("\n", 1)
-        places = _places_of_macros(changes.read_bytes())
-        outline, once = self.folder / "outline.h", self.folder / "once.h"
         setup = self.plan.setup
         # An optimised program inlines the standard library as it would without acceleration.
         libraries = library_prefixes(self.plan.torch, () if setup.is_optimised else setup.compiler.include_dirs)
-        outlined = outline_of(whole, libraries, is_optimised=setup.is_optimised)
-        counter = "#if __COUNTER__\n#endif\n" * int(count)
-        outline.write_text(f"{outlined}\n{_definitions(places, macros.read_text(_BYTES))}{counter}", _BYTES)
-        once.write_text(_included_once(self._umbrella, list(places)))
-        # Only an included file can be marked as a system header.
-        (source := self.folder / "source.h").write_text(f'#include "{outline.name}"\n')
-        yield self._precompile(source, draft, "-imacros", str(once))
-        code = self.folder / "code.o"
-        keeping = ["-fkeep-inline-functions", "-fmerge-constants", *SECTION_FLAGS]
-        keeping += (
-            ["-gdwarf-4", "-g1"] if has_debug_information(parse_command_line(self.plan.setup.dialect).flags) else []
+        with_lines = has_debug_information(parse_command_line(setup.dialect).flags)
+        return outline_commands(
+            self._compile, self._umbrella, draft, libraries, is_optimised=setup.is_optimised, with_lines=with_lines
         )
-        yield [*self._compile, *keeping, "-w", "-x", "c++", str(self._umbrella), "-o", str(code)]
-        store_code(code, self.code_store)
-        for path in (text, changes, macros):
-            path.unlink()
 
 
-def _places_of_macros(preprocessed: bytes) -> dict[str, str]:
+def outline_commands(
+    compile_only: Sequence[str],
+    umbrella: Path,
+    draft: Path,
+    libraries: tuple[str, ...],
+    *,
+    is_optimised: bool,
+    with_lines: bool,
+) -> Iterator[list[str]]:
+    """They precompile the outline of `umbrella` as `draft`, and store the prebuilt code beside `umbrella`."""
+    from torchsmith.accelerate.headers.outline import outline_of
+
+    folder = umbrella.parent
+    text, changes, macros, counted = (folder / name for name in ("text", "changes", "macros", "counted.h"))
+    counted.write_text(f'#include "{umbrella.name}"\n__COUNTER__\n')
+    for output, options in {text: [], changes: ["-dD"], macros: ["-dM"]}.items():
+        yield [*compile_only, "-w", "-E", *options, "-x", "c++", str(counted), "-o", str(output)]
+    whole, count = text.read_text(_BYTES).rstrip().rsplit("\n", 1)
+    places = _places_of_macros(changes.read_bytes(), umbrella)
+    outline, once = folder / "outline.h", folder / "once.h"
+    outlined = outline_of(whole, libraries, is_optimised=is_optimised)
+    counter = "#if __COUNTER__\n#endif\n" * int(count)
+    outline.write_text(f"{outlined}\n{_definitions(places, macros.read_text(_BYTES))}{counter}", _BYTES)
+    once.write_text(_included_once(umbrella, list(places)))
+    # Only an included file can be marked as a system header.
+    (source := folder / "source.h").write_text(f'#include "{outline.name}"\n')
+    yield [*compile_only, "-imacros", str(once), "-w", "-x", "c++-header", str(source), "-o", str(draft)]
+    code = folder / "code.o"
+    keeping = ["-fkeep-inline-functions", "-fmerge-constants", *SECTION_FLAGS]
+    keeping += ["-gdwarf-4", "-g1"] if with_lines else []
+    yield [*compile_only, *keeping, "-w", "-x", "c++", str(umbrella), "-o", str(code)]
+    store_code(code, folder / _CODE)
+    for path in (text, changes, macros):
+        path.unlink()
+
+
+def _places_of_macros(preprocessed: bytes, umbrella: Path) -> dict[str, str]:
     """For each macro that the headers define or undefine, a line marker for the last place that defines it."""
     places: dict[str, str] = {}
     # What GCC reads before the umbrella, it also reads before a precompiled header.
-    for segment in dropwhile(lambda one: Path(one.path).name != _UMBRELLA, split_segments(preprocessed)):
+    for segment in dropwhile(lambda one: Path(one.path).name != umbrella.name, split_segments(preprocessed)):
         name = segment.path.encode(errors="surrogateescape").decode(_BYTES)
         quoted = name.replace("\\", "\\\\").replace('"', '\\"')
         for number, line in enumerate(segment.text.split(b"\n"), segment.line):

@@ -2,7 +2,6 @@
 
 import os
 import re
-import shlex
 import socket
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -12,12 +11,12 @@ from urllib.parse import urlsplit
 
 import msgspec
 
-from torchsmith.source.building.debug_files import launcher_cases
+from torchsmith.source.building.launcher import write_launcher
 from torchsmith.source.building.tree import Request, Tree
 from torchsmith.source.checkout.compilers import version_text
 from torchsmith.source.checkout.describe import version_numbers
 from torchsmith.system.errors import TorchsmithError, UsageError
-from torchsmith.system.files import digest, read_if_present, write_if_changed
+from torchsmith.system.files import digest, read_if_present
 from torchsmith.system.process import capture, find_program
 from torchsmith.system.report import Reporter
 from torchsmith.toolchain.choice import Toolchain
@@ -125,8 +124,7 @@ def shared(
             environment[INNER_LAUNCHER] = "distcc"
         else:
             launcher, environment["CCACHE_PREFIX"] = launcher or "distcc", "distcc"
-    script = Path(__file__).with_name("launch.sh").read_text().replace("@LAUNCHER@", shlex.quote(launcher))
-    write_if_changed(tree.own / "launch", script.replace("@DEBUG_FILES@", launcher_cases(tree)), executable=True)
+    write_launcher(tree, toolchain.compiler, launcher)
     if sharing.tool_name == "sccache":
         with _sccache_server(sharing, reporter) as own:
             yield environment | own

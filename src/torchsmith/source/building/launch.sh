@@ -2,15 +2,23 @@
 # Goes before each compile. Since Ninja's commands name only this script, a cache or a worker that comes or goes
 # rebuilds nothing.
 launcher=@LAUNCHER@
+with_header() { ${launcher:+"$launcher"} "$@"; }
+if [ "$1" = --outline ]; then
+  shift
+  with_header() { @OUTLINE@ "$@"; }
+fi
 
 # The files of --debug-info.
 case "$* " in
 @DEBUG_FILES@esac
 
 case "$*" in
-  *c++-header*) ;;
+  *c++-header*cmake_pch.hxx*)
+    with_header "$@"
+    exit
+    ;;
   *cmake_pch.hxx*)
-    if messages=$(${launcher:+"$launcher"} "$@" 2>&1); then
+    if messages=$(with_header "$@" 2>&1); then
       [ -z "$messages" ] || printf '%s\n' "$messages" >&2
       exit 0
     fi

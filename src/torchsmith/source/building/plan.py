@@ -16,6 +16,7 @@ from torchsmith.source.building.compiler_cache import launcher_for
 from torchsmith.source.building.cross import Cross
 from torchsmith.source.building.cuda import cuda_variables, dependency_fix
 from torchsmith.source.building.host_tools import HostTool, host_tools_for, system_protoc
+from torchsmith.source.building.launcher import OUTLINE, takes_outlines
 from torchsmith.source.building.tree import Choices, Request, Tree
 from torchsmith.source.checkout.compilers import compiler_variables, fastest_linker, refuse_old_tools
 from torchsmith.source.checkout.dependencies import Supply, refuse_missing, supply_for, unfilled_submodules
@@ -128,13 +129,15 @@ def make_plan(tree: Tree, request: Request, reporter: Reporter) -> Plan:
     launcher = launcher_for(tree)
     linker, linker_flags = ("", []) if is_on(asked.get(_LINKER_SCRIPT, "")) else fastest_linker(toolchain.compiler)
     has_pch = bool(profile.pch if choices.pch is None else choices.pch)
+    outlining = [OUTLINE] if has_pch and takes_outlines(profile, toolchain.compiler) else []
 
     machine = compiler_variables(toolchain, may_use_cc=not (choices.compiler or profile.compiler))
     machine |= _flag_variables(toolchain, cross, choices, linker_flags, profile.sanitize, has_pch=has_pch)
     variables = {
         **_usual_variables(tree, python),
         **_build_type(profile, for_cl=toolchain.compiler.speaks_msvc),
-        **{f"CMAKE_{language}_COMPILER_LAUNCHER": cmake_value(launcher) for language in ("C", "CXX")},
+        "CMAKE_C_COMPILER_LAUNCHER": cmake_value(launcher),
+        "CMAKE_CXX_COMPILER_LAUNCHER": cmake_value([*launcher, *outlining]),
         **({"CMAKE_PREFIX_PATH": cmake_value(choices.prefixes)} if choices.prefixes else {}),
         **({_LINKER_SCRIPT: "OFF"} if linker and _LINKER_SCRIPT in checkout.options else {}),
         **(_precompiled_header(tree) if has_pch else {}),

@@ -1,0 +1,115 @@
+"""Makes CMake's precompiled header an outline, and gives each object the code of the bodies that it lacks.
+
+launch.sh runs this module for the header, and for each file that uses it. After a failure it compiles the file as it
+stands.
+"""
+
+import os
+import re
+import shutil
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+
+from torchsmith.accelerate.flags import has_debug_information, optimises, unusual_flag, without_diagnostics
+from torchsmith.accelerate.prebuilt import UnusableCode, add_code
+from torchsmith.system.files import digest, draft_of, sha256_of
+from torchsmith.system.home import load_record, save_record
+from torchsmith.system.process import Command, call, capture
+from torchsmith.toolchain.command import Argument, CommandLine, args_of, parse_command_line
+
+_HEADER = "cmake_pch.hxx"
+
+
+class Tools(msgspec.Struct, frozen=True):
+    launcher: tuple[str, ...]
+    lld: Path
+    libraries: tuple[str, ...]
+    """What the paths begin with of the headers that lose their bodies."""
+
+
+class _Made(msgspec.Struct, frozen=True):
+    """A precompiled header without one is GCC's ordinary kind."""
+
+    flags: list[str]
+    identifiers: str
+    """Each name that the headers read, between spaces."""
+
+
+def _shaping_flags(flags: list[Argument], identifiers: str) -> list[str]:
+    """GCC cannot compare these itself, because an outline's text has been preprocessed already."""
+
+    def is_unread(flag: Argument) -> bool:
+        return flag.option in ("-D", "-U") and f" {re.split('[=(]', flag.value)[0]} " not in identifiers
+
+    return args_of([flag for flag in without_diagnostics(flags) if not is_unread(flag)])
+
+
+def _make_outline(compiler: str, command: CommandLine, header: str, folder: Path, tools: Tools) -> bool:
+    from torchsmith.accelerate.dependencies import prerequisites
+    from torchsmith.accelerate.headers.gcc_formats import outline_commands
+    from torchsmith.accelerate.headers.preprocessed import identifiers_in, read_source
+
+    if not command.depfile or optimises(command.args) or unusual_flag(command.flags):
+        return False
+    folder.mkdir()
+    (umbrella := folder / "umbrella.h").write_text(f'#include "../{_HEADER}"\n')
+    own = [flag for flag in command.flags if flag.value != header]
+    compile_only = [compiler, *args_of(own), "-c"]
+    listing = ["-w", "-M", "-MQ", str(command.output), "-MF", str(command.depfile), "-x", "c++", header]
+    if capture([*compile_only, *listing]).status:
+        return False
+    draft = draft_of(folder / "gch")
+    with_lines = has_debug_information(own)
+    steps = outline_commands(compile_only, umbrella, draft, tools.libraries, is_optimised=False, with_lines=with_lines)
+    if any(capture(argv).status for argv in steps):
+        return False
+    # A name in a macro of the command line may be read too.
+    texts = [*map(read_source, prerequisites(command.depfile)), *(os.fsencode(flag.value) for flag in own)]
+    identifiers = " ".join(["", *sorted(identifiers_in(b"\n".join(texts))), ""])
+    flags = _shaping_flags(command.flags, identifiers)
+    # ccache reads this in place of hundreds of megabytes.
+    Path(f"{command.output}.sum").write_text(digest(flags, sha256_of(folder / "outline.h")))
+    save_record(folder / "made.json", _Made(flags, identifiers))
+    draft.replace(command.output)
+    return True
+
+
+def _compile_with(made: _Made, argv: list[str], command: CommandLine, folder: Path, tools: Tools) -> int:
+    from torchsmith.accelerate.blame import lacks_a_body
+
+    if _shaping_flags(command.flags, made.identifiers) != made.flags:
+        return 1
+    # The flag also keeps such an object apart from a whole one in sccache, which looks only at the real headers.
+    outcome = capture([*tools.launcher, *argv, "-Werror=invalid-pch"], {"CCACHE_PCH_EXTSUM": "1"})
+    if outcome.status or lacks_a_body(outcome):
+        return 1
+    add_code(command.output, folder / "code", tools.lld)
+    sys.stderr.buffer.write(outcome.stderr)
+    return 0
+
+
+def main(record: str, argv: list[str]) -> int:
+    tools, command = load_record(Path(record), Tools), parse_command_line(argv[1:])
+    assert tools
+    header = next(value for value in command.values("-include") if Path(value).name == _HEADER)
+    folder = Path(header).with_name("outline")
+    if "c++-header" in command.values("-x"):
+        # GCC would read the old one in place of the headers.
+        for stale in (command.output, Path(f"{command.output}.sum")):
+            stale.unlink(missing_ok=True)
+        shutil.rmtree(folder, ignore_errors=True)
+        with suppress(UnusableCode):
+            if _make_outline(argv[0], command, header, folder, tools):
+                return 0
+    elif made := load_record(folder / "made.json", _Made):
+        with suppress(UnusableCode):
+            return _compile_with(made, argv, command, folder, tools)
+        return 1
+    return call(Command((*tools.launcher, *argv)))
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1], sys.argv[2:]))
