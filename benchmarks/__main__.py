@@ -6,7 +6,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from benchmarks import cuda, diagnosis, extensions, models, overlays, scale, source
+from benchmarks import cuda, diagnosis, extensions, models, outlines, overlays, scale, source
 from benchmarks.builders import BOARD, TORCHSMITH, Peer
 from benchmarks.loop import Loop
 from torchsmith.sdk.describe import read_sdk
@@ -36,6 +36,7 @@ def main() -> None:
         "diagnosis",
         "scale",
         "source",
+        "outlines",
         "overlays",
         "models",
     ]
@@ -83,6 +84,8 @@ def main() -> None:
             scale.print_table(loop.peer.sdk, scratch)
         if "source" in parts:
             source.print_table(scratch)
+        if "outlines" in parts:
+            outlines.print_table(scratch)
         if "overlays" in parts:
             overlays.print_table(scratch)
 

@@ -208,6 +208,13 @@ def test_other_compilers_and_flags_give_the_same_verdicts(tried, how):
     assert "its own copy of at::calls" in tried("+ 100", "+ calls", **how, status=1).stderr
 
 
+@pytest.mark.parametrize("compiler", ["clang++-19", "g++"])
+def test_an_exported_function_that_clang_has_inlined_in_the_sdk_is_not_replaced_in_part(tried, compiler):
+    how = {"compiler": "clang++-19", "options": ["--compiler", compiler]}
+    assert re.search(r"changes at::hidden\(int\),", tried(*SHOWN, **how, status=1).stderr)
+    assert tried("int x) { return x; }", "int x) { return -x; }", **how).stdout == "111 127"
+
+
 def test_a_stripped_sdk_takes_only_edits_to_what_it_exports(tried, cold, folder):
     tried(*SHOWN)
     cold("strip", folder / "sdk/lib/libtorch_cpu.so")

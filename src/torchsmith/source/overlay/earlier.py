@@ -14,6 +14,7 @@ from torchsmith.source.checkout.submodules import ask_git
 from torchsmith.source.overlay.callers import Library
 from torchsmith.source.overlay.compiling import Unit, compile_units
 from torchsmith.source.overlay.limits import OR_FULL_BUILD, Refused
+from torchsmith.source.overlay.macros import BuildFacts
 from torchsmith.source.overlay.objects import Object
 from torchsmith.source.overlay.reach import KERNEL
 from torchsmith.source.overlay.stale import Comparison, Fault, Stale, Versions
@@ -59,7 +60,7 @@ class Earlier:
         """To be compiled along with the overlay's."""
         return [old for unit, old in self._old.items() if old is not unit]
 
-    def refuse_stale(self, sdk: Sdk, jobs: int | None, reporter: Reporter) -> Comparison:
+    def refuse_stale(self, sdk: Sdk, facts: BuildFacts, jobs: int | None, reporter: Reporter) -> Comparison:
         for unit, old in self._old.items():
             if not old.output.is_file():
                 if not unit.source.is_file():
@@ -78,7 +79,7 @@ class Earlier:
             libraries = (library_of("c10" if unit.name.startswith("c10/") else "torch_cpu") for unit in self._units)
             pairs = zip(self._units, libraries, strict=True)
             files = [Versions(unit.name, object_of(self._old.get(unit)), object_of(unit), one) for unit, one in pairs]
-            return Comparison(files, exported)
+            return Comparison(files, exported, inlines_exports=facts.inlines_exports)
 
         edited = [unit for unit in self._units if self._old.get(unit) is not unit and unit.source.is_file()]
         # The overlay's own objects clear most edits, unless the optimiser has merged their functions.

@@ -46,6 +46,8 @@ _SHAPING_CODE = re.compile(r"-D(?!_FORTIFY|_GLIBCXX_USE)\S+|-fno-(?:math-errno|t
 class BuildFacts(msgspec.Struct, frozen=True):
     flags: tuple[str, ...]
     instruction_sets: tuple[str, ...]
+    inlines_exports: bool
+    """Unlike GCC, Clang inlines an exported function into the others of its file."""
 
 
 def facts_of(sdk: Sdk) -> BuildFacts:
@@ -61,6 +63,9 @@ def _read(sdk: Sdk) -> BuildFacts:
         at = data.find(b"-fvisibility-inlines-hidden")
         recorded = data[data.rfind(b"\0", 0, at) + 1 : data.find(b"\0", at)].decode(errors="replace") if at >= 0 else ""
         has_choice = data.find(CHOICE_OF_KERNELS.encode()) >= 0
+        # Version.cpp has the second text, which stripping leaves.
+        comments = (elf.content_of(one) for one in elf.sections if elf.name_of(one) == ".comment")
+        is_by_clang = any(b"clang version" in text for text in comments) or data.find(b"  - clang \0") >= 0
         own_functions = {one.name for one in elf.definitions(dynamic=True) if one.is_function}
         if own_functions.isdisjoint(elf.relocated_names()):
             raise Refused(f"the SDK in {sdk.root} was linked with -Bsymbolic, so it would never call an overlay")
@@ -82,7 +87,7 @@ def _read(sdk: Sdk) -> BuildFacts:
     defines += ["TH_BLAS_MKL"] if "#define AT_MKL_ENABLED() 1" in config else []
     flags = [*filter(_SHAPING_CODE.fullmatch, recorded.split()), *(f"-D{define}" for define in defines)]
     flags += ["-fopenmp"] if "#define AT_PARALLEL_OPENMP 1" in config else []
-    return BuildFacts(tuple(flags), sets)
+    return BuildFacts(tuple(flags), sets, is_by_clang and "-fsemantic-interposition" not in recorded.split())
 
 
 def kernel_flags(source: Path, sets: Sequence[str], root: Path | None) -> list[list[str]]:

@@ -33,8 +33,8 @@ class Versions(NamedTuple):
 
 
 class Comparison:
-    def __init__(self, files: Sequence[Versions], exported: frozenset[str]) -> None:
-        self.files, self.exported = files, exported
+    def __init__(self, files: Sequence[Versions], exported: frozenset[str], *, inlines_exports: bool) -> None:
+        self.files, self.exported, self._inlines_exports = files, exported, inlines_exports
         self._olds, self._news = [one.old for one in files if one.old], [one.new for one in files if one.new]
         # Code may have moved from one file to another.
         self._old_names, self._new_names = _strong_names(self._olds), _strong_names(self._news)
@@ -97,7 +97,8 @@ class Comparison:
         return node.name in self.exported and (node.is_visible or node.content is None)
 
     def _is_known_by_name(self, node: Node) -> bool:
-        return node.content is None or self._is_replaced(node) or node.is_from_a_header
+        may_be_inlined = self._inlines_exports and node.is_function
+        return node.content is None or (self._is_replaced(node) and not may_be_inlined) or node.is_from_a_header
 
     def _is_same(self, old: Node, new: Node) -> bool:
         """With all that it refers to and that the overlay does not replace, whatever that is now called."""

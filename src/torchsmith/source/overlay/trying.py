@@ -100,7 +100,7 @@ def try_files(
         if checkout and history:
             with history.advising_a_rebase(base):
                 limits.refuse_other_headers(checkout, sdk, included, edited)
-        comparison = earlier.refuse_stale(sdk, options.jobs, reporter)
+        comparison = earlier.refuse_stale(sdk, facts, options.jobs, reporter)
         reaches = reach_of(units, sdk, comparison)
         if command is None:
             refuse_shared(units, comparison.shared, None)
