@@ -21,6 +21,7 @@ from torchsmith.bundle.placing import place_folder, scratch_for, write_folder
 from torchsmith.diagnose.check import Checker
 from torchsmith.diagnose.files import BUNDLE_MANIFEST
 from torchsmith.diagnose.finding import Finding
+from torchsmith.diagnose.sdks import TORCH_LIBRARY
 from torchsmith.system.errors import TorchsmithError
 from torchsmith.system.files import remove_tree, sha256_of_bytes
 from torchsmith.system.outputs import drafted_output
@@ -48,7 +49,7 @@ def assemble(contents: Contents, cpu: str | None, reporter: Reporter, linked: Se
     with reporter.step("Stripping the libraries"):
         copies = [copy_of(item, contents) for item in contents.items]
     origins = {item.path: _origin_of(item) for item in contents.items if item.role not in ("program", "included")}
-    entries = [_entry(copy, origins.get(copy.item.path)) for copy in copies]
+    entries = [_entry(copy, origins.get(copy.item.path), is_slim=bool(linked)) for copy in copies]
     members = [copy.member for copy in copies]
     packages = {origin.name: origin for origin in (*origins.values(), *map(origin_of, linked)) if origin}
     # The program, or an included file, may have the usual name.
@@ -73,9 +74,11 @@ def _title(origin: Origin) -> str:
     return f"{origin.name} ({origin.kind})"
 
 
-def _entry(copy: Copy, origin: Origin | None) -> Entry:
+def _entry(copy: Copy, origin: Origin | None, *, is_slim: bool) -> Entry:
     item = copy.item
-    own = {"program": "the program", "included": "--include"}.get(item.role, "a library of your own")
+    is_empty = is_slim and TORCH_LIBRARY.fullmatch(item.source.name)
+    library = "an empty library from --slim" if is_empty else "a library of your own"
+    own = {"program": "the program", "included": "--include"}.get(item.role, library)
     return Entry(item.path, item.role, _title(origin) if origin else own, copy.size, copy.sha256, item.link)
 
 

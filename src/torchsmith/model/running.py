@@ -3,11 +3,12 @@
 import io
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 import msgspec
 
+from torchsmith.model.facts import Facts
 from torchsmith.system.errors import BuildFailedError, UsageError
 from torchsmith.system.process import Command, watch
 from torchsmith.system.report import Reporter
@@ -90,6 +91,11 @@ class Measurement(msgspec.Struct, frozen=True):
     @property
     def latency(self) -> Latency:
         return Latency.of(self.seconds or [self.first_seconds])
+
+
+def runner_flags(models: Iterable[Facts]) -> tuple[str, ...]:
+    """glibc 2.41 lets a library have an executable stack only if the program asks for one too."""
+    return ("-Wl,-z,execstack",) if any(one.needs.executable_stack for one in models) else ()
 
 
 def run_example(

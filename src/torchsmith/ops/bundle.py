@@ -127,7 +127,7 @@ def bundle(paths: Sequence[Path], options: BuildOptions, request: BundleRequest,
         image.check_target(options.sdk.target)
     included = included_files(options.includes, [output, *filter(None, [symbols])])
     if request.slim and options.dry_run:
-        return Bundled(None, plan=would_build_libtorch(request.slim, options, reporter))
+        return Bundled(None, plan=would_build_libtorch(request.slim, paths, options, request.program, reporter))
     program, built, slim = _program_of(paths, options, request, included, reporter)
     if program is None:
         return Bundled(None, plan=built.plan if built else None)

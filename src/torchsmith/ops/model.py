@@ -200,10 +200,8 @@ def _for_runner(facts: Facts, options: BuildOptions, reporter: Reporter) -> Buil
     # What another machine has is unknown, unless the options describe it.
     if not options.remote or options.sdk.target:
         _check_loads(name, sdk, options, reporter, f"{name} cannot run", [DLOPEN_REFUSED.id])
-    # glibc 2.41 lets a library have an executable stack only if the program asks for one too.
-    flags = ("-Wl,-z,execstack",) if facts.needs.executable_stack else ()
     # As a bundle is built, so the two share compiled headers, and no background task is queued.
-    return msgspec.structs.replace(options, release=True, is_reproducible=True, flags=flags)
+    return msgspec.structs.replace(options, release=True, is_reproducible=True, flags=running.runner_flags([facts]))
 
 
 def _sdk_for(options: BuildOptions, reporter: Reporter) -> Sdk:

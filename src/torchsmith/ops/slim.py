@@ -22,7 +22,7 @@ from torchsmith.diagnose.sdks import TORCH_LIBRARY
 from torchsmith.model import fit
 from torchsmith.model.example import has_example
 from torchsmith.model.facts import Facts, read_facts
-from torchsmith.model.running import RUNNER_SOURCES, Latency, Measurement, Repeats, run_example
+from torchsmith.model.running import RUNNER_SOURCES, Latency, Measurement, Repeats, run_example, runner_flags
 from torchsmith.source.building.builder import configured, would_build
 from torchsmith.source.building.plan import Plan
 from torchsmith.source.building.tree import Choices, Request
@@ -62,8 +62,12 @@ class SlimProgram(msgspec.Struct, frozen=True):
     report: Slimmed
 
 
-def would_build_libtorch(request: SlimRequest, options: BuildOptions, reporter: Reporter) -> BuildPlan:
-    return would_build(_source_request(request, options), (), reporter)
+def would_build_libtorch(
+    request: SlimRequest, paths: Sequence[Path], options: BuildOptions, name: str | None, reporter: Reporter
+) -> BuildPlan:
+    source = _source_request(request, options)
+    _check_program(paths, name)
+    return would_build(source, (), reporter)
 
 
 def slim_program(
@@ -77,10 +81,7 @@ def slim_program(
 ) -> SlimProgram:
     # All that can be refused comes before the long build.
     source = _source_request(request, options)
-    if project := engine.project_named_by(paths):
-        check_is_cmake_project(project)
-    elif check_sources(paths) and name:
-        raise UsageError("--bin is for a CMake project", "Leave it out for loose files.")
+    _check_program(paths, name)
     models = {name: read_facts(path) for name, path in included.items() if _is_model(path)}
     with configured(source, reporter, lambda plan: _check_plan(plan, models)) as builder:
         sdk = msgspec.structs.replace(options.sdk, sdk=str(slim.whole_sdk(builder)))
@@ -163,6 +164,13 @@ def _source_request(request: SlimRequest, options: BuildOptions) -> Request:
     )
 
 
+def _check_program(paths: Sequence[Path], name: str | None) -> None:
+    if project := engine.project_named_by(paths):
+        check_is_cmake_project(project)
+    elif check_sources(paths) and name:
+        raise UsageError("--bin is for a CMake project", "Leave it out for loose files.")
+
+
 def _is_model(path: Path) -> bool:
     return has_example(path) or (path.suffix in SUFFIXES and read_model(path).form in ("torchscript", "compiled"))
 
@@ -201,8 +209,7 @@ def _comparable(models: Mapping[str, Facts], built: engine.Built, reporter: Repo
 
 
 def _build_runner(models: Mapping[str, Facts], options: BuildOptions, reporter: Reporter) -> engine.Built:
-    # glibc 2.41 lets a library have an executable stack only if the program asks for one too.
-    flags = ("-Wl,-z,execstack",) if any(one.needs.executable_stack for one in models.values()) else ()
+    flags = runner_flags(models.values())
     plain = msgspec.structs.replace(options, flags=flags, defines=(), libraries=(), stock_package=False)
     return engine.build(RUNNER_SOURCES, plain, reporter, settings_in=Path.cwd())
 

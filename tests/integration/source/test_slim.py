@@ -9,6 +9,7 @@ from support.miniature import write_package, write_tree
 from support.selective import write_selective_checkout
 
 from torchsmith.binary.library import read_binary
+from torchsmith.diagnose.files import BUNDLE_MANIFEST
 
 MAIN = """\
 #include <torch/torch.h>
@@ -154,6 +155,7 @@ def test_a_package_finds_libtorch_in_the_program(slim, builder, folder):
     slim("main.cpp", "--include", "model.pt2")
     assert builder(folder / "dist/main", folder / "model.so").stdout == "49\n"
     assert b"aoti_torch_square" not in (folder / "dist/lib/libtorch_cpu.so").read_bytes()
+    assert "an empty library from --slim" in (folder / "dist" / BUNDLE_MANIFEST).read_text()
 
 
 @pytest.mark.parametrize(
@@ -176,6 +178,7 @@ def test_a_boards_program_is_traced_and_tried_in_qemu(slim, builder, folder, con
     ("arguments", "message"),
     [
         (["missing.cpp"], "missing.cpp does not exist"),
+        (["missing.cpp", "--dry-run"], "missing.cpp does not exist"),
         ([sys.executable], "is linked already"),
         (["main.cpp", "--sdk", "2.13.0"], "takes no --sdk"),
         (["main.cpp", "--target", "windows-x86_64"], "builds on Linux and for Linux"),
