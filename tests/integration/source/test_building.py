@@ -54,6 +54,15 @@ def test_a_profile_of_the_users_has_a_tree_of_its_own(small, folder):
     assert "-O0 -g" in (folder / "build-torchsmith/mine/compile_commands.json").read_text()
 
 
+@pytest.mark.parametrize("options", [[], ["--release", "--debug-info", "c10/two.cpp"]])
+def test_a_function_that_ends_in_a_failing_assertion_compiles_without_optimisation(small, folder, options):
+    source = "[[noreturn]] void fail();\nstruct Scalar { ~Scalar(); };\n"
+    source += "int two(int x) { Scalar s; if (x) return 2; if (__builtin_expect(true, 0)) fail(); }\n"
+    strict = f'{LISTS}string(APPEND CMAKE_CXX_FLAGS " -Werror=return-type")\n'
+    write_tree(folder, {"CMakeLists.txt": strict, "c10/two.cpp": source})
+    assert report(small, "--compiler=g++", *options)["built"]["steps"] == 3
+
+
 def test_a_dry_run_shows_the_commands_and_writes_nothing(small, folder):
     shown = small("build", "c10", "--dry-run").stdout
     assert "--fresh" in shown and shown.rstrip().endswith(" c10")

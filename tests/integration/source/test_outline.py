@@ -14,6 +14,7 @@ option(USE_PRECOMPILED_HEADERS "Precompile" OFF)
 set(CMAKE_CXX_STANDARD 17)
 include_directories(aten/src .)
 add_library(torch_cpu SHARED cpu/plain.cpp cpu/read_macro.cpp cpu/unread_macro.cpp cpu/clash.cpp)
+set_source_files_properties(cpu/plain.cpp PROPERTIES COMPILE_DEFINITIONS TORCH_ASSERT_ONLY_METHOD_OPERATORS)
 target_link_options(torch_cpu PRIVATE -Wl,--no-undefined)
 set_source_files_properties(cpu/read_macro.cpp PROPERTIES COMPILE_DEFINITIONS WIDE)
 set_source_files_properties(cpu/unread_macro.cpp PROPERTIES COMPILE_DEFINITIONS EXTRA=7)
@@ -42,7 +43,7 @@ OTHER_HEADERS += ("torch/csrc/jit/api/module.h", "torch/csrc/jit/ir/ir.h")
 FILES = {
     "CMakeLists.txt": LISTS + MORE_LISTS,
     "aten/src/ATen/ATen.h": HEADER,
-    **dict.fromkeys(OTHER_HEADERS, ""),
+    **dict.fromkeys(OTHER_HEADERS, "#ifdef TORCH_ASSERT_ONLY_METHOD_OPERATORS\n#error too large\n#endif\n"),
     "cpu/plain.cpp": "#include <ATen/ATen.h>\nint plain() { return Shape().count() * 100 + next(); }\n",
     "cpu/read_macro.cpp": "#include <ATen/ATen.h>\nint read_macro() { return width; }\n",
     "cpu/unread_macro.cpp": "#include <ATen/ATen.h>\nint unread_macro() { return next() * EXTRA; }\n",

@@ -55,4 +55,6 @@ def choose_debug_files(tree: Tree, typed: Sequence[Path], reporter: Reporter, *,
 
 def launcher_cases(tree: Tree) -> str:
     objects = [output for outputs in debug_files(tree).values() for output in outputs]
-    return "".join(f'  *{shlex.quote(f" -o {output} ")}*) set -- "$@" -g -O0 ;;\n' for output in objects)
+    return "".join(
+        f'  *{shlex.quote(f" -o {output} ")}*) set -- "$@" -g -O0 -Wno-error=return-type ;;\n' for output in objects
+    )

@@ -80,7 +80,7 @@ function(_torchsmith_slim_down)
   endif()
   # These are generated again for the operators that a program uses, so their speed does not count.
   set(selective "/(aten/src/ATen/Register[A-Za-z_0-9]+|VariableType_[0-9]+|ADInplaceOrViewType_[0-9]+)")
-  mark("${selective}" COMPILE_OPTIONS -O0)
+  mark("${selective}" COMPILE_OPTIONS -O0 -Wno-error=return-type)
   mark("${selective}" SKIP_PRECOMPILE_HEADERS ON)
   list(JOIN sources "\n" lines)
   file(WRITE "${CMAKE_BINARY_DIR}/torchsmith/selective.txt" "${lines}")

@@ -4,10 +4,9 @@ launch.sh runs this module for the header, and for each file that uses it. After
 stands.
 """
 
-import os
-import re
 import shutil
 import sys
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -18,9 +17,11 @@ from torchsmith.accelerate.prebuilt import UnusableCode, add_code
 from torchsmith.system.files import digest, draft_of, sha256_of
 from torchsmith.system.home import load_record, save_record
 from torchsmith.system.process import Command, call, capture
-from torchsmith.toolchain.command import Argument, CommandLine, args_of, parse_command_line
+from torchsmith.toolchain.command import CommandLine, args_of, parse_command_line
 
 _HEADER = "cmake_pch.hxx"
+# This macro only turns an #include into an #error, and the precompiled header has those includes by design.
+_FORBIDS_LARGE_HEADERS = "-DTORCH_ASSERT_ONLY_METHOD_OPERATORS"
 
 
 class Tools(msgspec.Struct, frozen=True):
@@ -34,23 +35,16 @@ class _Made(msgspec.Struct, frozen=True):
     """A precompiled header without one is GCC's ordinary kind."""
 
     flags: list[str]
-    identifiers: str
-    """Each name that the headers read, between spaces."""
 
 
-def _shaping_flags(flags: list[Argument], identifiers: str) -> list[str]:
-    """GCC cannot compare these itself, because an outline's text has been preprocessed already."""
-
-    def is_unread(flag: Argument) -> bool:
-        return flag.option in ("-D", "-U") and f" {re.split('[=(]', flag.value)[0]} " not in identifiers
-
-    return args_of([flag for flag in without_diagnostics(flags) if not is_unread(flag)])
+def _without_macros(args: Sequence[str]) -> list[str]:
+    """GCC itself refuses the header for a macro that it reads, but not for another include folder."""
+    flags = without_diagnostics(parse_command_line(args).flags)
+    return args_of([flag for flag in flags if flag.option not in ("-D", "-U")])
 
 
 def _make_outline(compiler: str, command: CommandLine, header: str, folder: Path, tools: Tools) -> bool:
-    from torchsmith.accelerate.dependencies import prerequisites
     from torchsmith.accelerate.headers.gcc_formats import outline_commands
-    from torchsmith.accelerate.headers.preprocessed import identifiers_in, read_source
 
     if not command.depfile or optimises(command.args) or unusual_flag(command.flags):
         return False
@@ -66,13 +60,10 @@ def _make_outline(compiler: str, command: CommandLine, header: str, folder: Path
     steps = outline_commands(compile_only, umbrella, draft, tools.libraries, is_optimised=False, with_lines=with_lines)
     if any(capture(argv).status for argv in steps):
         return False
-    # A name in a macro of the command line may be read too.
-    texts = [*map(read_source, prerequisites(command.depfile)), *(os.fsencode(flag.value) for flag in own)]
-    identifiers = " ".join(["", *sorted(identifiers_in(b"\n".join(texts))), ""])
-    flags = _shaping_flags(command.flags, identifiers)
+    flags = args_of(command.flags)
     # ccache reads this in place of hundreds of megabytes.
     Path(f"{command.output}.sum").write_text(digest(flags, sha256_of(folder / "outline.h")))
-    save_record(folder / "made.json", _Made(flags, identifiers))
+    save_record(folder / "made.json", _Made(flags))
     draft.replace(command.output)
     return True
 
@@ -80,10 +71,12 @@ def _make_outline(compiler: str, command: CommandLine, header: str, folder: Path
 def _compile_with(made: _Made, argv: list[str], command: CommandLine, folder: Path, tools: Tools) -> int:
     from torchsmith.accelerate.blame import lacks_a_body
 
-    if _shaping_flags(command.flags, made.identifiers) != made.flags:
+    if _without_macros(argv[1:]) != _without_macros(made.flags):
         return 1
-    # The flag also keeps such an object apart from a whole one in sccache, which looks only at the real headers.
-    outcome = capture([*tools.launcher, *argv, "-Werror=invalid-pch"], {"CCACHE_PCH_EXTSUM": "1"})
+    own = [arg for arg in argv if arg != _FORBIDS_LARGE_HEADERS]
+    # These also keep such an object apart from a whole one in sccache, which looks only at the real headers.
+    strict = ["-Werror=invalid-pch", "-Wfatal-errors"]
+    outcome = capture([*tools.launcher, *own, *strict], {"CCACHE_PCH_EXTSUM": "1"})
     if outcome.status or lacks_a_body(outcome):
         return 1
     add_code(command.output, folder / "code", tools.lld)

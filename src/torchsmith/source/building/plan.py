@@ -29,8 +29,10 @@ from torchsmith.system.errors import TorchsmithError, UsageError
 from torchsmith.system.process import join_args
 from torchsmith.system.report import Reporter
 from torchsmith.system.target import Target, host_target
+from torchsmith.system.text import numbers_in
 from torchsmith.toolchain.bundled import build_tool
 from torchsmith.toolchain.choice import Toolchain, choose_toolchain
+from torchsmith.toolchain.compiler import Compiler
 from torchsmith.toolchain.cross import choose_cross_toolchain
 
 FLATBUFFERS_HEADER = "torch/csrc/jit/serialization/mobile_bytecode_generated.h"
@@ -135,7 +137,7 @@ def make_plan(tree: Tree, request: Request, reporter: Reporter) -> Plan:
     machine |= _flag_variables(toolchain, cross, choices, linker_flags, profile.sanitize, has_pch=has_pch)
     variables = {
         **_usual_variables(tree, python),
-        **_build_type(profile, for_cl=toolchain.compiler.speaks_msvc),
+        **_build_type(profile, toolchain.compiler),
         "CMAKE_C_COMPILER_LAUNCHER": cmake_value(launcher),
         "CMAKE_CXX_COMPILER_LAUNCHER": cmake_value([*launcher, *outlining]),
         **({"CMAKE_PREFIX_PATH": cmake_value(choices.prefixes)} if choices.prefixes else {}),
@@ -237,13 +239,17 @@ def _usual_variables(tree: Tree, python: Path) -> dict[str, str]:
     }
 
 
-def _build_type(profile: Profile, *, for_cl: bool) -> dict[str, str]:
+def _build_type(profile: Profile, compiler: Compiler) -> dict[str, str]:
     """The tree adds -O2 to a Release build whatever its flags say, so only Debug can be unoptimised."""
+    for_cl = compiler.speaks_msvc
     # With cl, Debug means another C runtime.
     if profile.optimise == "speed" or (for_cl and not profile.debug_info):
         return {"CMAKE_BUILD_TYPE": "RelWithDebInfo" if profile.debug_info else "Release"}
     name, flags = ("MinSizeRel", "-Os -DNDEBUG") if profile.optimise == "size" else ("Debug", "-O0")
     flags += " -g" if profile.debug_info else ""
+    if name == "Debug" and compiler.family == "gcc" and numbers_in(compiler.version) < (14,):
+        # Without optimisation, it does not see that TORCH_INTERNAL_ASSERT(false) ends a function.
+        flags += " -Wno-error=return-type"
     own_flags = {} if for_cl else {f"CMAKE_{language}_FLAGS_{name.upper()}": flags for language in ("C", "CXX")}
     return {"CMAKE_BUILD_TYPE": name, **own_flags}
 
