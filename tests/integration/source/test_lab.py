@@ -106,7 +106,8 @@ def test_the_python_package_builds_and_a_python_test_passes(debian_13, pytorch):
 def test_a_slim_resnet_18_is_small_and_gives_pythons_outputs(debian_13, lab, once, conda_create, pytorch, model):
     root, inside = debian_13
     if not (tree := root / "lab/slim").exists():
-        shutil.copytree(pytorch, draft := tree.with_name("slim-draft"), symlinks=True, dirs_exist_ok=True)
+        shutil.rmtree(draft := tree.with_name("slim-draft"), ignore_errors=True)
+        shutil.copytree(pytorch, draft, symlinks=True)
         # Upstream's checkout has these two, and Debian has them only as shared libraries.
         for name in ("cpuinfo", "sleef"):
             source = once(f"{name}-patched", partial(unpack_source, lab, package=name, suite="trixie")) / "tree"
