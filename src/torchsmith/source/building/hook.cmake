@@ -41,6 +41,8 @@ if(TORCHSMITH_FROM_SYSTEM)
   macro(add_subdirectory folder)
     if("${folder}" MATCHES "/third_party/googletest$" AND "googletest" IN_LIST TORCHSMITH_FROM_SYSTEM)
       _add_subdirectory("${TORCHSMITH_GOOGLETEST}" "${CMAKE_BINARY_DIR}/third_party/googletest")
+      # The tree puts its own copy on every include path, so some tests include gmock without linking it.
+      target_include_directories(gtest SYSTEM INTERFACE "$<BUILD_INTERFACE:${TORCHSMITH_GOOGLETEST}/googlemock/include>")
     elseif("${folder}" MATCHES "/third_party/fmt$" AND "fmt" IN_LIST TORCHSMITH_FROM_SYSTEM)
       add_library(fmt-header-only INTERFACE IMPORTED GLOBAL)
       target_compile_definitions(fmt-header-only INTERFACE FMT_HEADER_ONLY=1)
