@@ -88,6 +88,14 @@ def test_a_whole_libtorch_builds_is_installed_and_runs_the_examples(debian_13):
     assert inside("torchsmith run torchsmith/examples/infer.cpp --sdk libtorch.zip").stdout == EXAMPLES["infer"]
 
 
+def test_pytorchs_own_tests_pass_on_a_build_with_outlines(debian_13):
+    root, inside = debian_13
+    printed = inside("torchsmith source test test_api -C pytorch --compiler g++ --pch").stdout
+    assert "[  PASSED  ] 1010 tests." in printed
+    for target in ("caffe2/CMakeFiles/torch_cpu.dir", "test_api/CMakeFiles/test_api.dir"):
+        assert (root / "lab/pytorch/build-torchsmith/minimal" / target / "outline/made.json").is_file()
+
+
 def test_the_python_package_builds_and_a_python_test_passes(debian_13, pytorch):
     root, inside = debian_13
     if not (root / "lab/for-python").exists():
