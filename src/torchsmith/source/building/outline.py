@@ -6,7 +6,6 @@ stands.
 
 import shutil
 import sys
-from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -37,9 +36,9 @@ class _Made(msgspec.Struct, frozen=True):
     flags: list[str]
 
 
-def _without_macros(args: Sequence[str]) -> list[str]:
+def _without_macros(command: CommandLine) -> list[str]:
     """GCC itself refuses the header for a macro that it reads, but not for another include folder."""
-    flags = without_diagnostics(parse_command_line(args).flags)
+    flags = without_diagnostics(command.flags)
     return args_of([flag for flag in flags if flag.option not in ("-D", "-U")])
 
 
@@ -60,10 +59,9 @@ def _make_outline(compiler: str, command: CommandLine, header: str, folder: Path
     steps = outline_commands(compile_only, umbrella, draft, tools.libraries, is_optimised=False, with_lines=with_lines)
     if any(capture(argv).status for argv in steps):
         return False
-    flags = args_of(command.flags)
     # ccache reads this in place of hundreds of megabytes.
-    Path(f"{command.output}.sum").write_text(digest(flags, sha256_of(folder / "outline.h")))
-    save_record(folder / "made.json", _Made(flags))
+    Path(f"{command.output}.sum").write_text(digest(args_of(command.flags), sha256_of(folder / "outline.h")))
+    save_record(folder / "made.json", _Made(_without_macros(command)))
     draft.replace(command.output)
     return True
 
@@ -71,7 +69,7 @@ def _make_outline(compiler: str, command: CommandLine, header: str, folder: Path
 def _compile_with(made: _Made, argv: list[str], command: CommandLine, folder: Path, tools: Tools) -> int:
     from torchsmith.accelerate.blame import lacks_a_body
 
-    if _without_macros(argv[1:]) != _without_macros(made.flags):
+    if _without_macros(command) != made.flags:
         return 1
     own = [arg for arg in argv if arg != _FORBIDS_LARGE_HEADERS]
     # These also keep such an object apart from a whole one in sccache, which looks only at the real headers.
