@@ -9,6 +9,7 @@ from torchsmith.accelerate.background import Worker, waiting_tasks, worker_file
 from torchsmith.accelerate.headers.choice import background_formats, foreground_formats
 from torchsmith.accelerate.headers.compiled import build_once
 from torchsmith.accelerate.headers.plan import plan_unit
+from torchsmith.accelerate.headers.preamble import plan_preamble
 from torchsmith.accelerate.headers.prelude import Declined
 from torchsmith.accelerate.headers.preprocessed import forget_folders
 from torchsmith.accelerate.tasks import Task
@@ -39,8 +40,12 @@ def run_tasks(reporter: Reporter, *, is_in_background: bool = False) -> None:
 def _run(task: Task, reporter: Reporter) -> None:
     os.environ.update(task.variables)
     forget_folders()
-    plan = plan_unit(task.toolchain.compiler, task.unit, reporter)
-    formats = background_formats(plan, task.unit.flags, can_add_code=task.can_add_code)
+    compiler, unit = task.toolchain.compiler, task.unit
+    if unit.preamble:
+        plan = plan_preamble(compiler, unit.flags, unit.preamble, reporter)
+    else:
+        plan = plan_unit(compiler, unit, reporter)
+    formats = background_formats(plan, unit.flags, can_add_code=task.can_add_code)
     for headers in [*formats, *foreground_formats(plan)]:
         if not build_once(headers, task.toolchain, reporter):
             return

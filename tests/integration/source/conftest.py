@@ -5,6 +5,8 @@ import pytest
 from support.checkout import write_checkout
 from support.commands import need
 from support.debian import unpack_source, unpack_system
+from support.miniature import sdk_files, write_tree
+from support.overlay import EDITED, HEADER, MAIN, OTHER, SOURCE
 
 
 @pytest.fixture(scope="session")
@@ -67,3 +69,58 @@ def small(builder, folder, generator_python):
         return builder.torchsmith("source", command, *arguments, "--python", generator_python, **how)
 
     return source
+
+
+@pytest.fixture(scope="session")
+def small_sdk(once, shared):
+    """A folder with a checkout, the SDK that was built from it, and a program."""
+
+    def build(compiler, machine):
+        def fill(folder):
+            write_checkout(
+                folder / "tree", {EDITED: SOURCE, f"{EDITED[:-3]}h": HEADER, "aten/src/ATen/Other.cpp": OTHER}
+            )
+            write_tree(folder / "sdk", sdk_files("2.9.0", machine=machine))
+            flags = ("-shared", "-fPIC", "-O2", "-fvisibility=hidden", "-fvisibility-inlines-hidden")
+            sources = sorted(folder.glob("tree/aten/src/ATen/*.cpp"))
+            shared(compiler, *flags, *sources, "-o", folder / "sdk/lib/libtorch_cpu.so")
+            for name in ("c10", "torch"):
+                shared(compiler, *flags, folder / "tree/c10/two.cpp", "-o", folder / f"sdk/lib/lib{name}.so")
+            write_tree(folder / "tree", {"main.cpp": MAIN})
+            shared(
+                compiler,
+                "tree/main.cpp",
+                "-Lsdk/lib",
+                "-ltorch_cpu",
+                "-Wl,-rpath,$ORIGIN/lib",
+                "-o",
+                "sdk/main",
+                cwd=folder,
+            )
+
+        need(compiler)
+        return once(f"small-overlay-{compiler}", fill)
+
+    return build
+
+
+@pytest.fixture
+def tried(cold, folder, small_sdk, commit_all):
+    """Replaces each text in the file with the one after it, and tries the result."""
+
+    def attempt(*texts, options=(), compiler="g++", machine=62, files=(), runs=True, status=0):
+        if not (folder / "tree").exists():
+            shutil.copytree(small_sdk(compiler, machine), folder, dirs_exist_ok=True)
+            commit_all(folder / "tree")
+        source = SOURCE
+        for old, new in zip(texts[::2], texts[1::2], strict=True):
+            assert old in source
+            source = source.replace(old, new)
+        write_tree(folder / "tree", {EDITED: source, **dict(files)})
+        if not source:
+            (folder / "tree" / EDITED).unlink()
+        command = ("--", folder / "sdk/main") if runs and machine == 62 else ()
+        words = ("source", "try", "--sdk", folder / "sdk", "--compiler", compiler, *options, *command)
+        return cold.torchsmith(*words, cwd=folder / "tree", status=status)
+
+    return attempt

@@ -173,13 +173,20 @@ class Reader:
         if self.needs_own_type([*_qualifiers(declaration), ",", *parameters]):
             return ""
         if is_in_a_library:
-            return name
+            return "" if self._is_found_by_no_lookup(declaration) else name
         if declaration.is_qualified or not self._takes_global_types(declaration, parameters):
             return ""
         self.names.reachable_if_global.add(name)
         # A namespace without a name is no place of argument-dependent lookup, but an inline one is.
         is_global = all(scope.is_inline for scope in declaration.scopes if scope.kind == "namespace")
         return name if is_global else ""
+
+    def _is_found_by_no_lookup(self, function: Declaration) -> bool:
+        """PyTorch's own files define what its headers declare. Prebuilt code calls such a function by its symbol."""
+        is_made_on_demand = function.first or not {"inline", "constexpr"}.isdisjoint(function.spellings)
+        if self.scan.calls is None or is_made_on_demand:
+            return False
+        return function.is_qualified or not (function.name in self.scan.calls or function.name in _CUSTOMISATION_POINTS)
 
     def _reaching_other(self, declaration: Declaration, *, is_in_a_library: bool) -> str:
         """A using-declaration, or the specialisation of a variable template."""

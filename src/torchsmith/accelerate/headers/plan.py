@@ -49,15 +49,15 @@ class Plan(msgspec.Struct, frozen=True):
     scan: HeaderScan
     torch: tuple[str, ...]
     """What the paths of torch's own headers begin with."""
-    load_first: bool
+    load_first: bool = True
     """Whether the headers can be loaded before the unit's first line, which spares parsing what precedes them."""
-    is_reordered: bool
+    is_reordered: bool = False
     """Whether that puts them above code which is no part of torch or the standard library."""
-    fuses_arithmetic: bool
+    fuses_arithmetic: bool = False
     """Whether GCC may fuse a multiplication with an addition. What it inlines then decides how numbers are rounded."""
-    is_checked: bool
+    is_checked: bool = True
     """False if the preprocessor failed on the unit. Its compile may then give errors, but no object."""
-    uses_the_time: bool
+    uses_the_time: bool = False
     """Whether the unit expands __TIME__ or __DATE__."""
 
 
@@ -70,10 +70,12 @@ class Unit(msgspec.Struct, frozen=True):
     """The start of its preprocessed text."""
     own_files: dict[str, bytes]
     """Those of the program's that the segments come from."""
+    preamble: bytes = b""
+    """If this is to be compiled in place of an umbrella. The segments are then not needed."""
 
 
 def read_unit(compiler: Compiler, flags: Sequence[Argument], source: str) -> Unit:
-    torch = _torch_for(compiler, flags)
+    torch = torch_for(compiler, flags)
     if flag := opaque_flag(flags):
         raise Declined(f"{flag} changes how headers are read")
     segments = preprocess_prelude(compiler, args_of(without_diagnostics(flags)), source)
@@ -81,20 +83,20 @@ def read_unit(compiler: Compiler, flags: Sequence[Argument], source: str) -> Uni
     return Unit(flags, source, segments, {path: read_source(path) for path in own})
 
 
-def _torch_for(compiler: Compiler, flags: Sequence[Argument]) -> tuple[str, ...]:
-    named = (folder for _, folder in _include_dirs(flags, compiler))
-    if torch := torch_prefixes([*named, *filter(None, _folders_from_variables()), *compiler.include_dirs]):
+def torch_for(compiler: Compiler, flags: Sequence[Argument]) -> tuple[str, ...]:
+    named = (folder for _, folder in include_dirs_of(flags, compiler))
+    if torch := torch_prefixes([*named, *filter(None, folders_from_variables()), *compiler.include_dirs]):
         return torch
     raise NoTorchHeaders("it includes no torch header")
 
 
-def _folders_from_variables() -> list[str]:
+def folders_from_variables() -> list[str]:
     return [folder for name in INCLUDE_VARIABLES for folder in os.environ.get(name, "").split(os.pathsep)]
 
 
 def plan_unit(compiler: Compiler, unit: Unit, reporter: Reporter, *, may_wait: bool = True) -> Plan:
     """Raises Declined, with the reason, for a unit that must be compiled without acceleration."""
-    flags, torch = unit.flags, _torch_for(compiler, unit.flags)
+    flags, torch = unit.flags, torch_for(compiler, unit.flags)
     prelude = find_prelude(unit.segments, torch)
     if not may_wait and _ISOLATED_BUILD.search(torch[0]):
         raise Declined(
@@ -106,7 +108,7 @@ def plan_unit(compiler: Compiler, unit: Unit, reporter: Reporter, *, may_wait: b
             "-Werror applies to torch's own headers, since they come through -I. "
             "Name their folders with -isystem to make this file compile faster."
         )
-    search = _SetupSearch(compiler, flags, _include_dirs(flags, compiler), torch, reporter, may_wait)
+    search = _SetupSearch(compiler, flags, include_dirs_of(flags, compiler), torch, reporter, may_wait)
     setup, scan = search.settle(prelude)
     tests_their_macros = _tests_their_macros(prelude, unit, setup, scan)
     if tests_their_macros:
@@ -189,7 +191,7 @@ class _SetupSearch(msgspec.Struct, frozen=True):
         """Starts from torch's own folders, and adds what the headers turn out to read until nothing is new."""
         is_for_this_cpu = any(flag.option.endswith("=native") for flag in self.flags)
         predefined = [segment.text for segment in prelude.segments if is_for_this_cpu and segment.path == "<built-in>"]
-        surroundings = digest(_folders_from_variables(), predefined)
+        surroundings = digest(folders_from_variables(), predefined)
         from_command = command_line_macros(self.flags)
         folders = {pair for pair in self.include_dirs if has_torch(pair[1])}
         macros = {name: flag for name, flag in from_command.items() if name in _ALWAYS_READ}
@@ -218,7 +220,7 @@ def _has_fatal_warnings_for_torch(flags: Sequence[Argument]) -> bool:
     return is_fatal and any(map(has_torch, folders))
 
 
-def _include_dirs(flags: Sequence[Argument], compiler: Compiler) -> list[tuple[str, str]]:
+def include_dirs_of(flags: Sequence[Argument], compiler: Compiler) -> list[tuple[str, str]]:
     """In the order of the search. -I becomes -isystem, so that both spellings share the compiled headers."""
     given = {option: [real_folder(flag.value) for flag in flags if flag.option == option] for option in INCLUDE_OPTIONS}
     given["-I"] = [folder for folder in given["-I"] if folder not in given["-isystem"]]

@@ -20,7 +20,7 @@ _STRING_OR_COMMENT = re.compile(rb'"(?:[^"\\\n]|\\.)*"|//.*|/\*.*?\*/')
 _IDENTIFIER = re.compile(rb"\b[A-Za-z_]\w*")
 _CONDITION = re.compile(rb"^[ \t]*#[ \t]*(?:el)?if(?:n?def)?\b((?:.*\\\r?\n)*.*)", re.MULTILINE)
 _INCLUDE = re.compile(rb'(?:#[ \t]*include\w*[ \t]*|__has_include\w*[ \t]*\([ \t]*)[<"]([^<>"\n]+)[>"]')
-_QUOTED_INCLUDE = re.compile(rb'#[ \t]*include[ \t]*"([^"\n]+)"')
+QUOTED_INCLUDE = re.compile(rb'#[ \t]*include[ \t]*"([^"\n]+)"')
 
 
 class Segment(msgspec.Struct, frozen=True):
@@ -127,7 +127,7 @@ def includes_in(source: bytes, folder: Path) -> set[str]:
     def unless_beside(found: re.Match[bytes]) -> bytes:
         return b"" if (folder / found[1].decode(errors="replace")).is_file() else found[0]
 
-    return {name.decode(errors="replace") for name in _INCLUDE.findall(_QUOTED_INCLUDE.sub(unless_beside, source))}
+    return {name.decode(errors="replace") for name in _INCLUDE.findall(QUOTED_INCLUDE.sub(unless_beside, source))}
 
 
 def read_source(path: str) -> bytes:

@@ -1,6 +1,7 @@
 """What an umbrella header reads: its files, the names that a macro would change, and the macros that it leaves."""
 
 import os
+import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -8,17 +9,22 @@ import msgspec
 
 from torchsmith.accelerate.headers.prelude import TORCH_FOLDERS, NotReady, main_header
 from torchsmith.accelerate.headers.preprocessed import (
+    Segment,
     conditions_in,
     identifiers_in,
     includes_in,
     preprocess,
     read_source,
 )
-from torchsmith.accelerate.headers.scope import GlobalScope, global_scope_of
+from torchsmith.accelerate.headers.scope import GlobalScope, calls_in, global_scope_of
 from torchsmith.system.files import digest, write_if_changed
 from torchsmith.system.home import cache_folder, load_record, locked, save_record, stamp
 from torchsmith.system.report import Reporter
 from torchsmith.toolchain.compiler import INCLUDE_VARIABLES, Compiler
+
+_PRAGMA_FOR_CODE = re.compile(
+    rb"^#pragma (pack|STDC|scalar_storage_order|GCC (target|optimize|visibility|(push|pop)_options)).*", re.MULTILINE
+)
 
 
 class HeaderSetup(msgspec.Struct, frozen=True):
@@ -33,14 +39,16 @@ class HeaderSetup(msgspec.Struct, frozen=True):
     """As -D and -U flags."""
     surroundings: str
     """A digest of what else the compiler takes in: include variables, and this CPU for -march=native."""
+    preamble: bytes = b""
+    """The text that has the includes, if they are one file's own."""
 
     @property
     def umbrella(self) -> str:
-        return main_header(self.includes)
+        return "a file's preamble" if self.preamble else main_header(self.includes)
 
     @property
     def text(self) -> str:
-        return "".join(f"#include <{name}>\n" for name in self.includes)
+        return os.fsdecode(self.preamble) or "".join(f"#include <{name}>\n" for name in self.includes)
 
     @property
     def flags(self) -> list[str]:
@@ -58,7 +66,7 @@ class HeaderSetup(msgspec.Struct, frozen=True):
         program, *options = self.compiler.argv
         program = os.path.realpath(program) if self.compiler.family == "gcc" else program
         identity = (program, options, stamp([program]), self.compiler.include_dirs)
-        return digest(identity, self.includes, self.flags, self.surroundings)
+        return digest(identity, self.text, self.flags, self.surroundings)
 
     @property
     def searched_folders(self) -> list[str]:
@@ -79,6 +87,8 @@ class HeaderScan(msgspec.Struct, frozen=True):
     torch_macros: str
     scope: GlobalScope
     errors: str
+    calls: frozenset[str] | None = None
+    """For a preamble: the names that its headers may look up in the namespaces of a call's arguments."""
 
     @property
     def files(self) -> list[str]:
@@ -154,8 +164,8 @@ def scan_of(
 
 
 def _make_scan(setup: HeaderSetup, torch: tuple[str, ...]) -> HeaderScan:
-    source_file = cache_folder("stubs") / f"scan-{digest(setup.includes)}.cpp"
-    write_if_changed(source_file, setup.text)
+    source_file = cache_folder("header-scans") / f"{setup.key}.cpp"
+    write_if_changed(source_file, os.fsencode(setup.text))
     segments, errors = preprocess(setup.compiler, setup.flags, str(source_file))
     segments = [segment for segment in segments if segment.is_file and not segment.path.endswith(source_file.name)]
     files = [path for path in dict.fromkeys(segment.path for segment in segments) if Path(path).is_file()]
@@ -190,8 +200,24 @@ def _make_scan(setup: HeaderSetup, torch: tuple[str, ...]) -> HeaderScan:
         torch_macros=_lines(torch_macros & macros.keys()),
         scope=global_scope_of(segments),
         # Without macros in the output, a unit's own could not be seen either. cl prints them for an undocumented flag.
-        errors=errors or ("" if macros else "the preprocessor shows no macros"),
+        errors=errors
+        or (_lasting_pragma(segments) if setup.preamble else "")
+        or ("" if macros else "the preprocessor shows no macros"),
+        calls=calls_in(segments) if setup.preamble else None,
     )
+
+
+def _lasting_pragma(segments: list[Segment]) -> str:
+    """One that would apply to the code after the headers. Compiled headers do not keep it."""
+    pushed: list[bytes] = []
+    for pragma in (found[0] for segment in segments for found in _PRAGMA_FOR_CODE.finditer(segment.text)):
+        if b"push" in pragma:
+            pushed.append(pragma)
+        elif b"pop" in pragma:
+            del pushed[-1:]
+        elif not pushed:
+            return pragma.decode(errors="replace")
+    return pushed[0].decode(errors="replace") if pushed else ""
 
 
 def _lines(names: set[str]) -> str:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import msgspec
 
+from torchsmith.accelerate.headers.declarations import declarations_in
 from torchsmith.accelerate.headers.preprocessed import Segment
 
 _NOT_CODE = re.compile(rb"""^#.*|"(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)'""", re.MULTILINE)
@@ -30,6 +31,18 @@ class GlobalScope(msgspec.Struct, frozen=True):
 def unqualified_calls(text: str) -> set[str]:
     """A declaration looks the same, and counts too."""
     return {name for before, name in _CALL.findall(text) if not before}
+
+
+def calls_in(segments: Sequence[Segment]) -> frozenset[str]:
+    """The unqualified calls, without the names that declarations of functions give."""
+    text = b"\n".join(segment.code for segment in segments).decode(errors="replace")
+    pieces, at = [], 0
+    for function in (one for one in declarations_in(text) if one.kind == "function" and one.name_index >= 0):
+        name = function.tokens[function.name_index]
+        pieces.append(text[at : name.start])
+        at = name.end
+    code = _NOT_CODE.sub(b"", "@".join([*pieces, text[at:]]).encode())
+    return frozenset(unqualified_calls(code.decode()))
 
 
 def global_scope_of(segments: Sequence[Segment]) -> GlobalScope:

@@ -3,6 +3,7 @@
 The object must have a section for each (-ffunction-sections -fdata-sections). Of its debug information, the lines stay.
 """
 
+import re
 import struct
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
@@ -12,6 +13,7 @@ from torchsmith.binary.rewrite import objects
 from torchsmith.binary.rewrite.lines import line_tables
 from torchsmith.binary.rewrite.objects import GLOBAL, HIDDEN, IN_GROUP, LOCAL, WEAK, Relocation, Symbol
 
+_SHARED_NAME = re.compile(rb"\.[0-9a-f]{16}\.\d+$")
 _FIRST_SECTION = 2
 _FUNCTION_FIELD = 8
 """Where an unwinding record says which function it is for."""
@@ -31,10 +33,15 @@ class _Record(NamedTuple):
 
 
 def cut_into_pieces(data: bytes, tag: str) -> Iterator[Piece]:
-    """`tag` goes into the names that the object's static functions and variables get, and sets them apart."""
+    """`tag` has 16 hex digits. It sets apart the names that the object's static functions and variables get."""
     whole = _Whole(data, tag)
     for owner, members in whole.members.items():
         yield _Cutter(whole, owner, members).piece()
+
+
+def is_shared_name(name: bytes) -> bool:
+    """Whether it is the second name of a static function or variable, by which the other pieces find it."""
+    return bool(_SHARED_NAME.search(name))
 
 
 class _Whole:

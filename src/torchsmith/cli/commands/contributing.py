@@ -32,7 +32,7 @@ _files = click.argument("files", nargs=-1, type=PATH, metavar="[FILE...]")
     help="Write there, as JSON, all that was replaced and that ran.",
 )
 @options.together(options.sanitize, options.defines, options.sdk, options.target, options.sysroot, options.offline)
-@options.together(options.verbose, options.dry_run)
+@options.together(options.no_accelerate, options.verbose, options.dry_run)
 @options.with_build_options
 def try_command(
     files: tuple[Path, ...],

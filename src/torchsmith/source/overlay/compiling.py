@@ -1,4 +1,4 @@
-"""Compiles the edited files as the SDK's build did, against the SDK's own headers."""
+"""Compiles the units of an overlay, unless their objects are up to date."""
 
 import re
 from collections.abc import Sequence
@@ -8,25 +8,18 @@ from pathlib import Path
 import msgspec
 
 from torchsmith.accelerate.dependencies import prerequisites
-from torchsmith.build.loose.commands import Commands
-from torchsmith.build.setup import BuildOptions, Setup
-from torchsmith.recipe.gnu import compile_flags
-from torchsmith.source.checkout.describe import Checkout
+from torchsmith.accelerate.headers.prelude import Declined
+from torchsmith.source.overlay.accelerated import AcceleratedUnit, Failed, Preambles
 from torchsmith.source.overlay.limits import OR_FULL_BUILD, Refused
-from torchsmith.source.overlay.macros import BuildFacts, kernel_flags
+from torchsmith.source.overlay.units import Unit
 from torchsmith.system.errors import BuildFailedError
-from torchsmith.system.files import absolute, digest, sha256_of
+from torchsmith.system.files import digest, sha256_of, sha256_of_bytes
 from torchsmith.system.home import load_record, save_record, stamp
 from torchsmith.system.memory import usable_cores
 from torchsmith.system.process import capture, join_args
 from torchsmith.system.report import Reporter
+from torchsmith.toolchain.choice import Toolchain
 
-_VENDORED = (
-    *("fmt/include", "FP16/include", "FXdiv/include", "pthreadpool/include", "cpuinfo/include", "eigen", "pocketfft"),
-    *("ideep/include", "ideep/mkl-dnn/include", "XNNPACK/include", "fbgemm/include", "flatbuffers/include"),
-    *("kineto/libkineto/include", "nlohmann/include", "miniz-*"),
-)
-_DECLARATIONS = Path(__file__).with_name("declarations")
 _BACKENDS = {
     "ideep|dnnl": "oneDNN",
     "arm_compute": "the Arm Compute Library",
@@ -39,102 +32,113 @@ _BACKENDS = {
 }
 
 
-class Unit(msgspec.Struct, frozen=True):
-    source: Path
-    name: str
-    """As the user knows the file."""
-    command: tuple[str, ...]
-    output: Path
-    is_for_comparing: bool = False
-    """It is no part of the overlay, and has no output if it does not compile."""
-
-
 class _Compiled(msgspec.Struct, frozen=True):
     inputs: list[str]
     state: str
+    declined: str = ""
 
 
-def plan_units(
-    files: dict[str, Path],
-    checkout: Checkout | None,
-    setup: Setup,
-    options: BuildOptions,
-    facts: BuildFacts,
-    sets: Sequence[str],
-    folder: Path,
-) -> list[Unit]:
-    compiler, own = setup.toolchain.compiler, Commands(setup, options, None)
-    flags = [*compile_flags(setup.recipe), *facts.flags, "-fPIC", "-fvisibility=hidden", "-fvisibility-inlines-hidden"]
-    # For objects.py.
-    flags += ["-ffunction-sections", "-fdata-sections"]
-    flags += [*_include_flags(checkout, setup), *own.code_flags, *own.preprocessor_flags]
-    # For witness.c. The headers' own functions would only slow it down.
-    headers = (str(path).replace(",", r"\,") for path in (*setup.recipe.include_dirs, *compiler.include_dirs))
-    watched = ["-finstrument-functions", f"-finstrument-functions-exclude-file-list={','.join(headers)}"]
-    if compiler.family == "clang":
-        # Clang's OpenMP would bring a second runtime into the process.
-        flags, watched = [flag for flag in flags if flag != "-fopenmp"], ["-finstrument-functions-after-inlining"]
-    units = []
-    for name, source in files.items():
-        library = "C10" if name.startswith("c10/") else "CAFFE2"
-        for for_set in kernel_flags(source, sets, checkout.root if checkout else None):
-            command = (*compiler.argv, *flags, *watched, f"-D{library}_BUILD_MAIN_LIB", *for_set, "-c", str(source))
-            units.append(Unit(source, name, command, folder / f"{source.stem}-{digest(command)}.o"))
-    return units
+class Compiles:
+    def __init__(self, toolchain: Toolchain, jobs: int | None, reporter: Reporter) -> None:
+        self._jobs, self._reporter = jobs or usable_cores(), reporter
+        self._is_accelerated = toolchain.accelerate and toolchain.compiler.family == "gcc"
+        self._preambles = Preambles(toolchain)
+        self._said: set[bytes] = set()
+        self.included: set[str] = set()
+        """Every file that the overlay includes."""
+        self.has_accelerated = False
+
+    def stop_accelerating(self) -> None:
+        self._is_accelerated = False
+
+    def run(self, units: Sequence[Unit], title: str = "Compiling") -> dict[Unit, Unit]:
+        """Gives each unit as it was compiled. Only that one's output exists."""
+        fast = list(map(self._with_headers, units))
+        compiled = {}
+        with self._reporter.step(title) as advance, ThreadPoolExecutor(self._jobs) as threads:
+            for unit, (done, inputs) in zip(units, threads.map(self._compile, units, fast), strict=True):
+                compiled[unit] = done
+                self.included.update(() if unit.is_for_comparing else inputs)
+                advance(len(compiled), len(units))
+        return compiled
+
+    def _with_headers(self, unit: Unit) -> list[AcceleratedUnit]:
+        try:
+            return self._preambles.ready_for(unit) if self._is_accelerated else []
+        except Declined as reason:
+            self._reporter.declined(unit.name, str(reason), is_routine=True)
+            return []
+
+    def _compile(self, unit: Unit, choices: list[AcceleratedUnit]) -> tuple[Unit, list[str]]:
+        for fast in choices:
+            try:
+                record = self._accelerated(fast)
+            except Failed as failure:
+                self._reporter.declined(unit.name, str(failure), is_routine=True)
+                break
+            if not record.declined:
+                self._reporter.detail(f"{unit.name} uses its preamble's {fast.headers.label}")
+                self.has_accelerated = True
+                return fast.unit, record.inputs
+            self._reporter.detail(f"{unit.name} cannot use an outline: {record.declined}")
+            self._preambles.queue_every_body(fast)
+        return unit, self._unaccelerated(unit)
+
+    def _accelerated(self, fast: AcceleratedUnit) -> _Compiled:
+        text = digest(sha256_of_bytes(fast.rest), fast.headers.folder.name)
+        if last := _up_to_date(fast.unit, text):
+            return last
+        try:
+            inputs, warnings = fast.compile(self._reporter)
+        except Declined as reason:
+            return _remember(fast.unit, text, [], str(reason))
+        self._relay(warnings)
+        return _remember(fast.unit, text, inputs)
+
+    def _unaccelerated(self, unit: Unit) -> list[str]:
+        # From before the compile, so that a file which is saved meanwhile is compiled again.
+        text = sha256_of(unit.earlier or unit.source)
+        if last := _up_to_date(unit, text):
+            return last.inputs
+        depfile = unit.output.with_suffix(".d")
+        argv = (*unit.command, "-MD", "-MT", "object", "-MF", str(depfile), "-o", str(unit.output))
+        self._reporter.detail(join_args(argv))
+        outcome = capture(argv, {"LC_ALL": "C"})
+        if outcome.status and unit.is_for_comparing:
+            unit.output.unlink(missing_ok=True)
+            self._reporter.detail(outcome.messages)
+            return []
+        if outcome.status:
+            _refuse_missing_header(unit, outcome.messages)
+            self._reporter.relay(outcome.stderr)
+            raise BuildFailedError(f"{unit.name} does not compile").of(argv)
+        self._relay(outcome.stderr)
+        return _remember(unit, text, prerequisites(depfile)).inputs
+
+    def _relay(self, warnings: bytes) -> None:
+        """A file may be compiled several times."""
+        if warnings not in self._said:
+            self._said.add(warnings)
+            self._reporter.relay(warnings)
 
 
-def _include_flags(checkout: Checkout | None, setup: Setup) -> list[str]:
-    """After the SDK's, so the checkout supplies only what was not installed. Vendored ones go before the system's."""
-    sdk = setup.recipe.sdk
-    # conda keeps some headers with the Python package.
-    vendored = sorted(sdk.root.glob("lib/python3*/site-packages/torch/include"))[:1]
-    if checkout is None:
-        return [f"-isystem{folder}" for folder in vendored]
-    root = checkout.root
-    vendored += [
-        folder for parent in ("third_party", "debian") for name in _VENDORED for folder in root.glob(f"{parent}/{name}")
-    ]
-    own = [root / "aten/src", root, root / "aten/src/ATen/native/quantized/cpu/qnnpack/include"]
-    return [*(f"-isystem{folder}" for folder in [*own, *vendored]), f"-idirafter{_DECLARATIONS}"]
+def _up_to_date(unit: Unit, text: str) -> _Compiled | None:
+    path = unit.output.with_suffix(".json")
+    if (last := load_record(path, _Compiled)) and last.state == digest(text, stamp([*last.inputs, unit.output])):
+        return last
+    path.unlink(missing_ok=True)
+    return None
 
 
-def compile_units(units: Sequence[Unit], jobs: int | None, reporter: Reporter, title: str = "Compiling") -> set[Path]:
-    """Returns every file that the overlay includes."""
-    with reporter.step(title) as advance, ThreadPoolExecutor(jobs or usable_cores()) as threads:
-        included: set[Path] = set()
-        for done, inputs in enumerate(threads.map(lambda unit: _compile(unit, reporter), units), 1):
-            included.update(() if units[done - 1].is_for_comparing else map(absolute, inputs))
-            advance(done, len(units))
-    return included
-
-
-def _compile(unit: Unit, reporter: Reporter) -> list[str]:
-    record, depfile = unit.output.with_suffix(".json"), unit.output.with_suffix(".d")
-    # From before the compile, so that a file which is saved meanwhile is compiled again.
-    text = sha256_of(unit.source)
-    if (last := load_record(record, _Compiled)) and last.state == digest(text, stamp([*last.inputs, unit.output])):
-        return last.inputs
-    record.unlink(missing_ok=True)
-    argv = (*unit.command, "-MD", "-MT", "object", "-MF", str(depfile), "-o", str(unit.output))
-    reporter.detail(join_args(argv))
-    outcome = capture(argv, {"LC_ALL": "C"})
-    if outcome.status and unit.is_for_comparing:
-        unit.output.unlink(missing_ok=True)
-        reporter.detail(outcome.messages)
-        return []
-    if outcome.status:
-        _refuse_missing_header(unit, outcome.messages)
-        reporter.relay(outcome.stderr)
-        raise BuildFailedError(f"{unit.name} does not compile").of(argv)
-    reporter.relay(outcome.stderr)
-    inputs = prerequisites(depfile)
-    save_record(record, _Compiled(inputs, digest(text, stamp([*inputs, unit.output]))))
-    return inputs
+def _remember(unit: Unit, text: str, inputs: list[str], declined: str = "") -> _Compiled:
+    record = _Compiled(inputs, digest(text, stamp([*inputs, unit.output])), declined)
+    save_record(unit.output.with_suffix(".json"), record)
+    return record
 
 
 def _refuse_missing_header(unit: Unit, messages: str) -> None:
     missing = re.search(r"fatal error: '?([^\s:']+)'?(?:: No such file| file not found)", messages)
-    is_only_declared = not any("fbgemm/include" in arg for arg in unit.command)
+    is_only_declared = not any("fbgemm/include" in arg for arg in unit.flags)
     if not missing and not (is_only_declared and re.search(r"error: .*'fbgemm'", messages)):
         return
     header = missing[1] if missing else "fbgemm/Fbgemm.h"

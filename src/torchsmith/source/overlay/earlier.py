@@ -12,20 +12,19 @@ from torchsmith.sdk.model import Sdk
 from torchsmith.source.checkout.describe import Checkout
 from torchsmith.source.checkout.submodules import ask_git
 from torchsmith.source.overlay.callers import Library
-from torchsmith.source.overlay.compiling import Unit, compile_units
+from torchsmith.source.overlay.compiling import Compiles
 from torchsmith.source.overlay.limits import OR_FULL_BUILD, Refused
 from torchsmith.source.overlay.macros import BuildFacts
-from torchsmith.source.overlay.objects import Object
+from torchsmith.source.overlay.objects import Object, read_object
 from torchsmith.source.overlay.reach import KERNEL
 from torchsmith.source.overlay.stale import Comparison, Fault, Stale, Versions
+from torchsmith.source.overlay.units import Unit
 from torchsmith.system.files import digest, write_if_changed
 from torchsmith.system.process import capture
-from torchsmith.system.report import Reporter
 from torchsmith.system.text import listed
+from torchsmith.toolchain.command import args_of, parse_command_line
 
-# An error message holds its place in the source, and moving a function does not change what it does.
-_WITHOUT_PLACES = ("-D__LINE__=0", "-D__builtin_LINE()=0", '-D__FILE__=""', '-D__func__=""')
-_PLAIN = ("-O0", "-g0", "-fno-sanitize=all", *_WITHOUT_PLACES)
+_CHANGES_CODE = ("-O", "-g", "-fsanitize", "-fno-sanitize")
 _CAUSES: dict[Fault, str] = {
     "deleted": "{file} no longer defines {what} for other files, which would still use the SDK's copy",
     "unexported": "{file} no longer exports {what}, so the SDK's copy would still be used",
@@ -60,9 +59,10 @@ class Earlier:
         """To be compiled along with the overlay's."""
         return [old for unit, old in self._old.items() if old is not unit]
 
-    def refuse_stale(self, sdk: Sdk, facts: BuildFacts, jobs: int | None, reporter: Reporter) -> Comparison:
+    def refuse_stale(self, sdk: Sdk, facts: BuildFacts, compiled: dict[Unit, Unit], compiles: Compiles) -> Comparison:
+        """`compiled` has the overlay's units and these."""
         for unit, old in self._old.items():
-            if not old.output.is_file():
+            if not compiled[old].output.is_file():
                 if not unit.source.is_file():
                     raise Refused(f"{unit.name} was deleted, and an overlay can only replace code")
                 raise Refused(
@@ -70,21 +70,21 @@ class Earlier:
                     f"-v shows the compiler's messages, and --compiler or -I may help. {OR_FULL_BUILD}",
                 )
         exported = frozenset().union(*(exported_names(sdk.libraries[name]) for name in ("c10", "torch_cpu")))
-        library_of, read = cache(lambda name: Library(sdk.libraries[name])), cache(Object)
+        library_of, read = cache(lambda name: Library(sdk.libraries[name])), cache(read_object)
 
         def compared(objects: dict[Unit, Unit]) -> Comparison:
             def object_of(unit: Unit | None) -> Object | None:
-                return read(objects.get(unit, unit).output) if unit and unit.source.is_file() else None
+                return read(objects[unit].output) if unit in objects else None
 
             libraries = (library_of("c10" if unit.name.startswith("c10/") else "torch_cpu") for unit in self._units)
             pairs = zip(self._units, libraries, strict=True)
             files = [Versions(unit.name, object_of(self._old.get(unit)), object_of(unit), one) for unit, one in pairs]
             return Comparison(files, exported, inlines_exports=facts.inlines_exports)
 
-        edited = [unit for unit in self._units if self._old.get(unit) is not unit and unit.source.is_file()]
+        edited = [unit for unit in self._units if self._old.get(unit) is not unit and unit in compiled]
         # The overlay's own objects clear most edits, unless the optimiser has merged their functions.
-        if not (self.units and any(optimises(unit.command) for unit in self._units)):
-            first = compared({})
+        if not (self.units and any(optimises(unit.flags) for unit in self._units)):
+            first = compared(compiled)
             faults = list(first.stale())
             # Those that do not depend on where the code stands need no second look.
             _refuse([one for one in faults if one.fault in ("deleted", "unexported")])
@@ -92,25 +92,25 @@ class Earlier:
                 _refuse(faults)
             if not faults:
                 return first
-        plain = {unit: _with_flags(unit, *_PLAIN) for unit in [*edited, *self.units]}
-        compile_units(list(plain.values()), jobs, reporter, "Comparing")
-        second = compared(plain if all(one.output.is_file() for one in plain.values()) else {})
+        plain = {unit: _plain(unit) for unit in [*edited, *self.units]}
+        again = compiles.run(list(plain.values()), "Comparing")
+        if all(one.output.is_file() for one in again.values()):
+            compiled = compiled | {unit: again[one] for unit, one in plain.items()}
+        second = compared(compiled)
         _refuse(list(second.stale()))
         return second
 
 
-def _with_flags(unit: Unit, *flags: str) -> Unit:
-    command = (*unit.command, "-w", *flags)
-    output = unit.output.with_name(f"{unit.source.stem}-{digest(command)}.o")
-    return msgspec.structs.replace(unit, command=command, output=output, is_for_comparing=True)
+def _plain(unit: Unit) -> Unit:
+    """By leaving flags out, so that it shares an unoptimised unit's compiled headers."""
+    flags = [one for one in parse_command_line(unit.flags).arguments if not one.option.startswith(_CHANGES_CODE)]
+    return msgspec.structs.replace(unit, flags=tuple(args_of(flags)), has_places=False)
 
 
 def _with_text(unit: Unit, text: bytes) -> Unit:
-    copy = unit.output.parent / "earlier" / digest(unit.name) / unit.source.name
+    copy = unit.folder / "earlier" / digest(unit.name) / unit.source.name
     write_if_changed(copy, text)
-    command = tuple(str(copy) if arg == str(unit.source) else arg for arg in unit.command)
-    as_if_there = (f"-iquote{unit.source.parent}", f"-fmacro-prefix-map={copy.parent}={unit.source.parent}")
-    return _with_flags(msgspec.structs.replace(unit, source=copy, command=command), *as_if_there)
+    return msgspec.structs.replace(unit, earlier=copy)
 
 
 def _refuse(stale: Sequence[Stale]) -> None:

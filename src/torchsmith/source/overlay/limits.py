@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection, Iterable
 from pathlib import Path
 
+from torchsmith.accelerate.headers.preprocessed import real_folder
 from torchsmith.sdk.model import Sdk
 from torchsmith.source.checkout.changes import changed_files
 from torchsmith.source.checkout.describe import Checkout, version_numbers
@@ -85,11 +86,14 @@ def refuse_other_operators(checkout: Checkout, sdk: Sdk) -> None:
         raise Refused("the checkout's native_functions.yaml is not the one that the SDK was generated from")
 
 
-def refuse_other_headers(checkout: Checkout, sdk: Sdk, included: Iterable[Path], edited: Collection[str]) -> None:
+def refuse_other_headers(checkout: Checkout, sdk: Sdk, included: Iterable[str], edited: Collection[str]) -> None:
     """An overlay is compiled against the SDK's headers, so the checkout's must say the same."""
-    for header in included:
-        if header.is_relative_to(sdk.include_dirs[0]):
-            name = header.relative_to(sdk.include_dirs[0]).as_posix()
+    # By their real paths, since a compiler may follow a symbolic link, and conda has some among the headers.
+    installed = {f"{real_folder(str(folder))}/": f"{folder.name}/" for folder in sdk.include_dirs[0].iterdir()}
+    root = checkout.root.resolve()
+    for header in (Path(real_folder(str(path.parent)), path.name) for path in map(Path, sorted(included))):
+        if folder := next(filter(str(header).startswith, installed), None):
+            name = installed[folder] + str(header).removeprefix(folder)
             name = f"aten/src/{name}" if name.startswith("ATen/") else name
             is_generated = "/generated/" in name or name.endswith(("Config.h", "/version.h"))
             if not is_generated and (checkout.root / name).is_file() and _differ(header, checkout.root / name):
@@ -97,8 +101,8 @@ def refuse_other_headers(checkout: Checkout, sdk: Sdk, included: Iterable[Path],
                     f"the header {name} is not the SDK's: it was edited, the checkout is at another commit, or"
                     " installing changes headers in a way that torchsmith does not know"
                 )
-        elif header.suffix in _HEADERS and header.is_relative_to(checkout.root):
-            name = header.relative_to(checkout.root).as_posix()
+        elif header.suffix in _HEADERS and header.is_relative_to(root):
+            name = header.relative_to(root).as_posix()
             if name in edited:
                 refuse_unfit_file(header, name)
 

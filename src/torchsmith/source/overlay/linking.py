@@ -10,8 +10,8 @@ from torchsmith.binary.names import demangled, short_name
 from torchsmith.build.loose.commands import Commands
 from torchsmith.build.setup import BuildOptions, Setup
 from torchsmith.recipe.gnu import link_flags
-from torchsmith.source.overlay.compiling import Unit
 from torchsmith.source.overlay.limits import Refused
+from torchsmith.source.overlay.units import Unit
 from torchsmith.system.errors import BuildFailedError
 from torchsmith.system.files import digest, write_if_changed
 from torchsmith.system.home import stamp

@@ -3,11 +3,14 @@
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
+from functools import lru_cache
 from itertools import pairwise
 from pathlib import Path
 
 from torchsmith.binary.elf_tables import EM_X86_64, SHF_EXECINSTR, SHF_WRITE
 from torchsmith.binary.rewrite import objects as elf
+from torchsmith.binary.rewrite.pieces import is_shared_name
+from torchsmith.system.home import stamp
 
 _WITNESS = "__cyg_profile_func_enter"
 _COMPILERS_INITIALISERS = ("_GLOBAL__sub_I", "_Z41__static_initialization", "__cxx_global_var_init")
@@ -22,6 +25,8 @@ class Node:
         """Where each is, how far into its target it points, and that target."""
         self.binding = elf.GLOBAL if content is None else elf.LOCAL
         self.is_function = self.is_variable = self.is_visible = False
+        self.is_prebuilt = False
+        """It is prebuilt code's own copy of something static."""
         self.group = 0
         """The linker keeps or drops the nodes of one COMDAT group together."""
 
@@ -63,8 +68,10 @@ class Object:
         self._cut()
         self.defined: dict[str, Node] = {}
         for symbol in self._symbols:
+            if symbol.section in self._nodes and is_shared_name(symbol.name):
+                self._at(symbol.section, symbol.value)[0].is_prebuilt = True
             # ARM marks code and data with $x and $d.
-            if symbol.section in self._nodes and symbol.name and not symbol.name.startswith((b".L", b"$")):
+            elif symbol.section in self._nodes and symbol.name and not symbol.name.startswith((b".L", b"$")):
                 node = self.defined[symbol.name.decode("latin-1")] = self._at(symbol.section, symbol.value)[0]
                 if not node.name or (symbol.binding and not node.binding):
                     node.name, node.binding = symbol.name.decode("latin-1"), symbol.binding
@@ -74,6 +81,7 @@ class Object:
         """The functions that run as the library loads."""
         for index, section in enumerate(self._sections):
             self._link(index, section)
+        self.undefined = [node.name for node in self._undefined.values()]
 
     def _cut(self) -> None:
         """Nameless constants share sections. Each is taken to end where the next that is used begins."""
@@ -135,3 +143,12 @@ class Object:
             for at, offset, target in self._targets(section):
                 node, inside = self._at(index, at)
                 node.references.append((inside, offset, target))
+
+
+def read_object(path: Path) -> Object:
+    return _read(path, stamp([path]))
+
+
+@lru_cache(32)
+def _read(path: Path, _state: str) -> Object:
+    return Object(path)

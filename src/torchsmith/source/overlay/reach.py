@@ -9,9 +9,9 @@ import msgspec
 from torchsmith.binary.library import elf_definitions, exported_names, read_symbols
 from torchsmith.binary.names import demangled, short_name
 from torchsmith.sdk.model import Sdk
-from torchsmith.source.overlay.compiling import Unit
 from torchsmith.source.overlay.limits import Refused
 from torchsmith.source.overlay.stale import Comparison
+from torchsmith.source.overlay.units import Unit
 from torchsmith.system.files import read_text
 
 KERNEL = re.compile(r"at::native::DispatchStub<.*at::native::(?:\w+::)*(\w+?)(?:_DECLARE_DISPATCH_type)?>::[A-Z0-9]+")

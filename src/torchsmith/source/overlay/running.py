@@ -13,7 +13,7 @@ from torchsmith.binary.names import demangled
 from torchsmith.diagnose.sdks import sdk_around
 from torchsmith.launch.crash_handler import loads_of
 from torchsmith.sdk.model import Sdk
-from torchsmith.source.overlay.compiling import Unit
+from torchsmith.source.overlay.units import Unit
 from torchsmith.system.errors import TorchsmithError, UsageError
 from torchsmith.system.files import absolute
 from torchsmith.system.process import Command, capture, find_program

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import msgspec
 
+from torchsmith.accelerate.background import start_in_background
 from torchsmith.binary.names import short_name
 from torchsmith.build import engine
 from torchsmith.build.setup import BuildOptions, Setup, set_up
@@ -19,13 +20,15 @@ from torchsmith.source.checkout.changes import file_in
 from torchsmith.source.checkout.describe import Checkout, checkout_around, find_checkout
 from torchsmith.source.checkout.downloads import OFFLINE
 from torchsmith.source.overlay import limits
-from torchsmith.source.overlay.compiling import compile_units, plan_units
+from torchsmith.source.overlay.compiling import Compiles
 from torchsmith.source.overlay.earlier import Earlier
 from torchsmith.source.overlay.history import History
 from torchsmith.source.overlay.linking import link_overlay
 from torchsmith.source.overlay.macros import facts_of, selectable_sets
 from torchsmith.source.overlay.reach import Reach, reach_of
 from torchsmith.source.overlay.running import Witnessed, identify, is_python, program_in, read_witness, with_overlay
+from torchsmith.source.overlay.stale import Comparison
+from torchsmith.source.overlay.units import Unit, plan_units
 from torchsmith.source.overlay.variables import refuse_early_use, refuse_shared
 from torchsmith.system.cache import hold
 from torchsmith.system.errors import TorchsmithError, UsageError
@@ -70,7 +73,7 @@ def try_files(
     program, used = identify(argv[0]) if argv else ("", None)
     history = History(checkout, options.offline or options.dry_run, reporter) if checkout else None
     options = _with_sdk(options, used, history)
-    setup = set_up(root or Path(), msgspec.structs.replace(options, accelerate=False), reporter)
+    setup = set_up(root or Path(), options, reporter)
     sdk = setup.recipe.sdk
     if used and used.libraries["c10"].resolve() != sdk.libraries["c10"].resolve():
         raise UsageError(f"{argv[0]} uses the libtorch in {used.root}, not the one of --sdk", "Leave out --sdk.")
@@ -88,23 +91,37 @@ def try_files(
     sets, environment = selectable_sets(sdk, facts)
     work = cache_folder("overlays") / digest(setup.identity, list(files.values()))
     planned = plan_units(files, checkout, setup, options, facts, sets, work)
-    units = [unit for unit in planned if unit.source.is_file()]
+    present = [unit for unit in planned if unit.source.is_file()]
     if options.dry_run:
-        return Trial(sdk.root, commands=tuple(Command(unit.command) for unit in units))
+        return Trial(sdk.root, commands=tuple(Command(unit.command) for unit in present))
     command = _command(program, argv[1:], root, setup, options, reporter) if argv else None
+    compiles = Compiles(setup.toolchain, options.jobs, reporter)
+
+    def build(earlier: Earlier) -> tuple[list[Unit], Comparison, dict[str, Reach], Path]:
+        compiled = compiles.run([*present, *earlier.units])
+        if checkout and history:
+            with history.advising_a_rebase(base):
+                limits.refuse_other_headers(checkout, sdk, compiles.included, edited)
+        units = [compiled[unit] for unit in present]
+        comparison = earlier.refuse_stale(sdk, facts, compiled, compiles)
+        reaches = reach_of(units, sdk, comparison)
+        if command is None:
+            refuse_shared(units, comparison.shared, None)
+        return units, comparison, reaches, link_overlay(units, setup, options, reporter)
+
     # Until the command has ended, since a later overlay takes this one's place.
     with locked(work, "another try of these files", reporter):
         hold(work)
         earlier = Earlier(planned, checkout, base)
-        included = compile_units([*units, *earlier.units], options.jobs, reporter)
-        if checkout and history:
-            with history.advising_a_rebase(base):
-                limits.refuse_other_headers(checkout, sdk, included, edited)
-        comparison = earlier.refuse_stale(sdk, facts, options.jobs, reporter)
-        reaches = reach_of(units, sdk, comparison)
-        if command is None:
-            refuse_shared(units, comparison.shared, None)
-        overlay = link_overlay(units, setup, options, reporter)
+        try:
+            units, comparison, reaches, overlay = build(earlier)
+        except limits.Refused:
+            # An accelerated object differs from one without acceleration, and that can pass for an edit.
+            if not compiles.has_accelerated:
+                raise
+            compiles.stop_accelerating()
+            units, comparison, reaches, overlay = build(earlier)
+        start_in_background(reporter)
         _report_reach(reaches, reporter)
         if command is None:
             return Trial(sdk.root, overlay, reaches)

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 from torchsmith.binary.names import demangled, short_name
 from torchsmith.binary.rewrite.objects import WEAK
-from torchsmith.source.overlay.compiling import Unit
 from torchsmith.source.overlay.limits import Refused
-from torchsmith.source.overlay.objects import Node, Object, reached_from
+from torchsmith.source.overlay.objects import Node, Object, reached_from, read_object
 from torchsmith.source.overlay.running import Witnessed
+from torchsmith.source.overlay.units import Unit
 from torchsmith.system.text import listed
 
 # A static of a function is constructed at its first use, and so is never used too early.
@@ -26,7 +26,7 @@ class Shared(NamedTuple):
 def refuse_shared(units: Sequence[Unit], shared: Sequence[Shared], ran: Mapping[str, list[str]] | None) -> None:
     """The overlay and the SDK each have a copy. `ran` is None if there is no run to show what is used."""
     for unit in units if shared else ():
-        version = Object(unit.output)
+        version = read_object(unit.output)
         variables = {version.defined[one.variable]: one.variable for one in shared if one.variable in version.defined}
         for user, variable in _uses(version, set(variables)):
             if ran is None or not user.is_function or demangled(user.name) in ran[unit.name]:
@@ -40,7 +40,7 @@ def refuse_shared(units: Sequence[Unit], shared: Sequence[Shared], ran: Mapping[
 def refuse_early_use(units: Sequence[Unit], seen: Witnessed) -> None:
     """libtorch's constructors run before the overlay's, whereas a full build may run the file's first."""
     for unit in (unit for unit in units if seen.ran_early[unit.name]):
-        version = Object(unit.output)
+        version = read_object(unit.output)
         reached = reached_from(version.initialisers)
         constructed = {one for one in reached if one.is_variable and not one.name.startswith(_NEVER_TOO_EARLY)}
         for user, variable in _uses(version, constructed):
