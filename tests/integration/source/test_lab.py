@@ -88,11 +88,12 @@ def test_a_whole_libtorch_builds_is_installed_and_runs_the_examples(debian_13):
     assert inside("torchsmith run torchsmith/examples/infer.cpp --sdk libtorch.zip").stdout == EXAMPLES["infer"]
 
 
-def test_pytorchs_own_tests_pass_on_a_build_with_outlines(debian_13):
+@pytest.mark.parametrize(("program", "count"), [("test_api", 1010), ("test_jit", 574)])
+def test_pytorchs_own_tests_pass_on_a_build_with_outlines(debian_13, program, count):
     root, inside = debian_13
-    printed = inside("torchsmith source test test_api -C pytorch --compiler g++ --pch").stdout
-    assert "[  PASSED  ] 1010 tests." in printed
-    for target in ("caffe2/CMakeFiles/torch_cpu.dir", "test_api/CMakeFiles/test_api.dir"):
+    printed = inside(f"torchsmith source test {program} -C pytorch --compiler g++ --pch").stdout
+    assert f"[  PASSED  ] {count} tests." in printed
+    for target in ("caffe2/CMakeFiles/torch_cpu.dir", f"{program}/CMakeFiles/{program}.dir"):
         assert (root / "lab/pytorch/build-torchsmith/minimal" / target / "outline/made.json").is_file()
 
 
