@@ -22,6 +22,7 @@ from torchsmith.accelerate.headers.prelude import Declined
         "#include <a> // \\\nint hidden;\n|int x;\n",
         "#include <a>\n|#define F \\ \r\n#include <b>\nint x;\n",
         "#include <a>\n|#pragma pack(1)\n#include <b>\n",
+        "#include <a>\n|#define LOG(x) x\n#include <b>\n",
         "#include <a>\n|#line 7\n#include <b>\n",
         "\ufeff#include <a>\r\n|int x;\r\n",
         "|int x;\n#include <a>\n",
@@ -48,5 +49,6 @@ def test_a_header_beside_the_file_is_still_the_one_that_is_found(tmp_path):
     (tmp_path / "own.h").touch()
     preamble = split_source(b'#include "own.h"\n#include "other.h"\nint x;\n', tmp_path / "a.cpp").preamble
     assert preamble.decode() == f'#include "{tmp_path}/own.h"\n#include "other.h"\n'
-    with pytest.raises(Declined, match="of its own folder"):
-        split_source(b'#include <a>\nint x;\n#include "own.h"\n', tmp_path / "a.cpp")
+    for line in ('#include "own.h"', '#if __has_include("own.h")', "#include NAME"):
+        with pytest.raises(Declined, match="folder"):
+            split_source(f"#include <a>\nint x;\n{line}\n".encode(), tmp_path / "a.cpp")

@@ -171,6 +171,11 @@ NEEDS_EVERY_BODY = {
         "template <class T> T late() { return 7; }",
         "early()",
     ),
+    "a class": (
+        "struct Impl; template <class T> void end(T* p) { delete p; } inline void drop(Impl* p) { end(p); }",
+        "int ended; struct Impl { ~Impl() { ended = 7; } };",
+        "(drop(new Impl), ended)",
+    ),
     "start-up code": (
         "inline int runs; __attribute__((constructor)) static void start() { runs += 7; }",
         "",
@@ -188,10 +193,21 @@ def test_a_file_that_prebuilt_code_would_change_gets_a_header_with_every_body(pr
     assert shown(result := attempt(text)) == 7 and EVERY_BODY in result.stderr
 
 
+def test_a_second_body_for_an_inline_function_is_an_error(prepared):
+    members = (
+        "struct S { int in(int, int = 1 << 2) { return 1; } int out(); int own(); }; inline int S::out() { return 1; }"
+    )
+    attempt = prepared(own_file(1), header=f"{INLINE}namespace at {{ {members} }}\n")
+    for second in ("int length(char const*)", "int S::in(int, int)", "int S::out(void)"):
+        assert "error: redefinition of" in attempt(own_file(1, f"{second} {{ return 2; }}"), status=1).stderr
+    assert OUTLINE in attempt(own_file(1, "int S::own() { return 2; } int ranked(int) { return 2; }")).stderr
+
+
 @pytest.mark.parametrize("pragma", ["pack(1)", "pack(push, 1)"])
 def test_a_pragma_that_a_header_leaves_in_effect_applies(prepared, pragma):
     text = own_file("sizeof(Packed)", "struct Packed { char a; int b; };")
-    assert shown(prepared(text, header=f"{INLINE}#pragma {pragma}\n")(text)) == 5
+    result = prepared(text, header=f"{INLINE}#pragma {pragma}\n")(text)
+    assert shown(result) == 5 and f"its headers leave `#pragma {pragma}` in effect" in result.stderr
 
 
 @pytest.mark.parametrize("damaged", ["headers.h.gch", "code"])

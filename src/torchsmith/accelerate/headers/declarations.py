@@ -129,6 +129,17 @@ def declarations_in(text: str) -> Iterator[Declaration]:
                 at = braces.end
 
 
+def qualifiers_of(declaration: Declaration) -> list[str]:
+    """The names before the declared one: std and hash for `std::hash<int>::operator()`."""
+    spellings, names, depth = declaration.spellings, [], 0
+    index = declaration.name_index - 1
+    while index > declaration.first and (depth or "::" in spellings[index : index + 2] or spellings[index + 1] == "<"):
+        depth += (spellings[index] == ">") - (spellings[index] == "<")
+        names += [spellings[index]] if not depth and spellings[index].isidentifier() else []
+        index -= 1
+    return names[::-1]
+
+
 def _closing(text: str, at: int) -> int:
     depth = 1
     for found in _BRACKET.finditer(text, at):

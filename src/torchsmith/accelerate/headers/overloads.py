@@ -11,7 +11,7 @@ from pathlib import Path
 
 import msgspec
 
-from torchsmith.accelerate.headers.declarations import Declaration, declarations_in, tokens_in
+from torchsmith.accelerate.headers.declarations import Declaration, declarations_in, qualifiers_of, tokens_in
 from torchsmith.accelerate.headers.preprocessed import Segment
 from torchsmith.accelerate.headers.scan import HeaderScan
 from torchsmith.system.files import digest, sha256_of_bytes
@@ -144,7 +144,7 @@ class Reader:
     def _is_in_a_library(self, declaration: Declaration) -> bool:
         names = [scope.name for scope in declaration.scopes if scope.kind == "namespace"]
         if declaration.kind != "other":
-            names += _qualifiers(declaration)[:1]
+            names += qualifiers_of(declaration)[:1]
         return bool(names) and names[0] in self.scope.namespaces and self.scope.inner_namespaces.issuperset(names)
 
     def _reaching_name(self, declaration: Declaration) -> str:
@@ -165,12 +165,14 @@ class Reader:
         if _is_specialisation(declaration):
             is_librarys = is_in_a_library or not self.names.templates.intersection(spellings)
             return name if is_librarys and not self.needs_own_type(self.all_spellings(declaration)) else ""
+        if self._completes_the_preamble(declaration, is_in_a_library=is_in_a_library):
+            return name
         if declaration.kind == "class" or any(scope.name == '"C"' for scope in declaration.scopes):
             return ""
         if spellings[:2] == ["extern", '"C"'] or not self.scan.reads([name]):
             return ""
         parameters = self.parameter_spellings(declaration)
-        if self.needs_own_type([*_qualifiers(declaration), ",", *parameters]):
+        if self.needs_own_type([*qualifiers_of(declaration), ",", *parameters]):
             return ""
         if is_in_a_library:
             return "" if self._is_found_by_no_lookup(declaration) else name
@@ -181,12 +183,21 @@ class Reader:
         is_global = all(scope.is_inline for scope in declaration.scopes if scope.kind == "namespace")
         return name if is_global else ""
 
+    def _completes_the_preamble(self, declaration: Declaration, *, is_in_a_library: bool) -> bool:
+        """A class that prebuilt code knew only by name, or a second body for an inline function."""
+        if not (self.scan.preamble and declaration.body):
+            return False
+        if declaration.kind == "class":
+            return is_in_a_library and bool(self.scan.reads([declaration.name]))
+        return not declaration.is_template and self.scan.preamble.may_define(declaration, self.text)
+
     def _is_found_by_no_lookup(self, function: Declaration) -> bool:
         """PyTorch's own files define what its headers declare. Prebuilt code calls such a function by its symbol."""
         is_made_on_demand = function.first or not {"inline", "constexpr"}.isdisjoint(function.spellings)
-        if self.scan.calls is None or is_made_on_demand:
+        if not self.scan.preamble or is_made_on_demand:
             return False
-        return function.is_qualified or not (function.name in self.scan.calls or function.name in _CUSTOMISATION_POINTS)
+        is_looked_up = function.name in self.scan.preamble.calls or function.name in _CUSTOMISATION_POINTS
+        return function.is_qualified or not is_looked_up
 
     def _reaching_other(self, declaration: Declaration, *, is_in_a_library: bool) -> str:
         """A using-declaration, or the specialisation of a variable template."""
@@ -230,17 +241,6 @@ def _alias_name(spellings: Sequence[str]) -> str:
     if spellings[:1] == ["using"] and spellings[2:3] == ["="]:
         return spellings[1]
     return spellings[-1] if "typedef" in spellings[:2] else ""
-
-
-def _qualifiers(declaration: Declaration) -> list[str]:
-    """The names before the declared one: std and hash for `std::hash<int>::operator()`."""
-    spellings, names, depth = declaration.spellings, [], 0
-    index = declaration.name_index - 1
-    while index > declaration.first and (depth or "::" in spellings[index : index + 2] or spellings[index + 1] == "<"):
-        depth += (spellings[index] == ">") - (spellings[index] == "<")
-        names += [spellings[index]] if not depth and spellings[index].isidentifier() else []
-        index -= 1
-    return names[::-1]
 
 
 def _is_specialisation(declaration: Declaration) -> bool:

@@ -1,7 +1,7 @@
 """Compiled headers for one file's own preamble: the directives above its first line of code. They are for GCC.
 
 PyTorch's own files each include another set of small headers, so no umbrella fits them. The file is cut in two, and the
-rest is compiled after the preamble. That is the same text wherever the cut is, so a bad cut can only fail to compile.
+rest is compiled after the preamble. That is the same text wherever the cut is, so a bad cut only fails to compile.
 """
 
 import os
@@ -40,6 +40,9 @@ _IN_A_PREAMBLE = {
     b"endif",
     b"error",
 }
+_MACRO_WITH_PARAMETERS = re.compile(rb"define[ \t]+\w+\(")
+_COMPUTED_INCLUDE = re.compile(rb"^[ \t]*#[ \t]*include[ \t]+\w|__has_include\s*\(\s*\w", re.MULTILINE)
+_QUOTED_TEST = re.compile(rb'__has_include\s*\(\s*"([^"\n]+)"')
 
 
 class Parts(NamedTuple):
@@ -54,6 +57,9 @@ def preamble_size(text: bytes) -> int:
     size = depth = at = 0
     has_more = False
     while (line := _LINE_WITHOUT_CODE.match(text, at)) and line["name"] in _IN_A_PREAMBLE:
+        # Warnings about what it expands to would be lost.
+        if line["name"] and _MACRO_WITH_PARAMETERS.match(text, line.start("name")):
+            break
         name, at = line["name"] or b"", line.end()
         depth += name.startswith(b"if") - (name == b"endif")
         has_more |= name == b"include"
@@ -67,7 +73,7 @@ def split_source(text: bytes, source: Path) -> Parts:
 
     def in_full(found: re.Match[bytes]) -> bytes:
         beside = source.parent / os.fsdecode(found[1])
-        return b'#include "%s"' % os.fsencode(beside) if beside.is_file() else found[0]
+        return b'#include "%s"' % os.fsencode(beside) if os.path.isfile(beside) else found[0]
 
     size = preamble_size(text)
     preamble, rest = text[:size], text[size:]
@@ -76,6 +82,9 @@ def split_source(text: bytes, source: Path) -> Parts:
     # There, such a line may be part of a raw string, so it must not be changed.
     if QUOTED_INCLUDE.sub(in_full, rest) != rest:
         raise Declined("it includes a file of its own folder below its first line of code")
+    tested = (source.parent / os.fsdecode(name) for name in _QUOTED_TEST.findall(text))
+    if _COMPUTED_INCLUDE.search(text) or any(map(os.path.isfile, tested)):
+        raise Declined("it has an #include or a __has_include that may depend on its folder")
     name = b"".join(b"\\%03o" % byte for byte in os.fsencode(source))
     return Parts(
         QUOTED_INCLUDE.sub(in_full, preamble), b'#line %d "%s"\n%s' % (len(preamble.splitlines()) + 1, name, rest)
@@ -101,4 +110,6 @@ def plan_preamble(
     scan = scan_of(setup, torch, reporter, recheck=True, may_wait=may_wait)
     if scan.errors:
         raise Declined("its preamble cannot be compiled by itself")
+    if scan.preamble and scan.preamble.lasting_pragma:
+        raise Declined(f"its headers leave `{scan.preamble.lasting_pragma}` in effect")
     return Plan(setup, scan, torch)

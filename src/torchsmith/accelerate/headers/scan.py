@@ -1,30 +1,25 @@
 """What an umbrella header reads: its files, the names that a macro would change, and the macros that it leaves."""
 
 import os
-import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import msgspec
 
+from torchsmith.accelerate.headers.preamble_scan import PreambleScan, scan_preamble
 from torchsmith.accelerate.headers.prelude import TORCH_FOLDERS, NotReady, main_header
 from torchsmith.accelerate.headers.preprocessed import (
-    Segment,
     conditions_in,
     identifiers_in,
     includes_in,
     preprocess,
     read_source,
 )
-from torchsmith.accelerate.headers.scope import GlobalScope, calls_in, global_scope_of
+from torchsmith.accelerate.headers.scope import GlobalScope, global_scope_of
 from torchsmith.system.files import digest, write_if_changed
 from torchsmith.system.home import cache_folder, load_record, locked, save_record, stamp
 from torchsmith.system.report import Reporter
 from torchsmith.toolchain.compiler import INCLUDE_VARIABLES, Compiler
-
-_PRAGMA_FOR_CODE = re.compile(
-    rb"^#pragma (pack|STDC|scalar_storage_order|GCC (target|optimize|visibility|(push|pop)_options)).*", re.MULTILINE
-)
 
 
 class HeaderSetup(msgspec.Struct, frozen=True):
@@ -44,7 +39,7 @@ class HeaderSetup(msgspec.Struct, frozen=True):
 
     @property
     def umbrella(self) -> str:
-        return "a file's preamble" if self.preamble else main_header(self.includes)
+        return "the preamble" if self.preamble else main_header(self.includes)
 
     @property
     def text(self) -> str:
@@ -87,8 +82,7 @@ class HeaderScan(msgspec.Struct, frozen=True):
     torch_macros: str
     scope: GlobalScope
     errors: str
-    calls: frozenset[str] | None = None
-    """For a preamble: the names that its headers may look up in the namespaces of a call's arguments."""
+    preamble: PreambleScan | None = None
 
     @property
     def files(self) -> list[str]:
@@ -200,24 +194,9 @@ def _make_scan(setup: HeaderSetup, torch: tuple[str, ...]) -> HeaderScan:
         torch_macros=_lines(torch_macros & macros.keys()),
         scope=global_scope_of(segments),
         # Without macros in the output, a unit's own could not be seen either. cl prints them for an undocumented flag.
-        errors=errors
-        or (_lasting_pragma(segments) if setup.preamble else "")
-        or ("" if macros else "the preprocessor shows no macros"),
-        calls=calls_in(segments) if setup.preamble else None,
+        errors=errors or ("" if macros else "the preprocessor shows no macros"),
+        preamble=scan_preamble(segments) if setup.preamble else None,
     )
-
-
-def _lasting_pragma(segments: list[Segment]) -> str:
-    """One that would apply to the code after the headers. Compiled headers do not keep it."""
-    pushed: list[bytes] = []
-    for pragma in (found[0] for segment in segments for found in _PRAGMA_FOR_CODE.finditer(segment.text)):
-        if b"push" in pragma:
-            pushed.append(pragma)
-        elif b"pop" in pragma:
-            del pushed[-1:]
-        elif not pushed:
-            return pragma.decode(errors="replace")
-    return pushed[0].decode(errors="replace") if pushed else ""
 
 
 def _lines(names: set[str]) -> str:

@@ -5,10 +5,9 @@ from collections.abc import Sequence
 
 import msgspec
 
-from torchsmith.accelerate.headers.declarations import declarations_in
 from torchsmith.accelerate.headers.preprocessed import Segment
 
-_NOT_CODE = re.compile(rb"""^#.*|"(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)'""", re.MULTILINE)
+NOT_CODE = re.compile(rb"""^#.*|"(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)'""", re.MULTILINE)
 _LINKAGE = re.compile(rb'extern\s*"C(?:\+\+)?"\s*\{')
 _INNERMOST_BRACES = re.compile(rb"\{[^{}]*\}")
 _IDENTIFIER = re.compile(r"\b[A-Za-z_]\w*")
@@ -33,21 +32,9 @@ def unqualified_calls(text: str) -> set[str]:
     return {name for before, name in _CALL.findall(text) if not before}
 
 
-def calls_in(segments: Sequence[Segment]) -> frozenset[str]:
-    """The unqualified calls, without the names that declarations of functions give."""
-    text = b"\n".join(segment.code for segment in segments).decode(errors="replace")
-    pieces, at = [], 0
-    for function in (one for one in declarations_in(text) if one.kind == "function" and one.name_index >= 0):
-        name = function.tokens[function.name_index]
-        pieces.append(text[at : name.start])
-        at = name.end
-    code = _NOT_CODE.sub(b"", "@".join([*pieces, text[at:]]).encode())
-    return frozenset(unqualified_calls(code.decode()))
-
-
 def global_scope_of(segments: Sequence[Segment]) -> GlobalScope:
     marked = b"".join(b"@%d@%s\n" % (number, segment.text) for number, segment in enumerate(segments))
-    code = _NOT_CODE.sub(b"", _LINKAGE.sub(b"{\0{\1", marked.replace(b"@#", b"@\n#")))
+    code = NOT_CODE.sub(b"", _LINKAGE.sub(b"{\0{\1", marked.replace(b"@#", b"@\n#")))
     namespaces = b" ".join(re.findall(rb"\bnamespace\s+([\w:]+)[^;{=]*\{", code)).decode()
     code = code.replace(b"{\0{\1", b"\2")
     # The block of an extern "C" has lost its opening brace. It is at global scope, so its closing one pairs with none.

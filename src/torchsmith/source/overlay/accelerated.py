@@ -26,7 +26,17 @@ from torchsmith.toolchain.choice import Toolchain
 from torchsmith.toolchain.command import parse_command_line
 
 # The start-up code of <iostream>, which any number of files may run, and what the compiler itself calls.
-_HARMLESS_TWICE = ("_ZStL8__ioinit", "_ZNSt8ios_base4Init", "_GLOBAL_OFFSET_TABLE_", "_Unwind_", "__")
+_HARMLESS_TWICE = (
+    "_ZStL8__ioinit",
+    "_ZNSt8ios_base4Init",
+    "_GLOBAL_OFFSET_TABLE_",
+    "_Unwind_",
+    "__cxa_atexit",
+    "__dso_handle",
+    "__cyg_profile",
+    "__stack_chk",
+    "__gxx_personality",
+)
 
 
 class Failed(Exception):
@@ -45,12 +55,13 @@ class AcceleratedUnit(msgspec.Struct, frozen=True):
         # Under its own name, which the compiler puts into a symbol.
         copy = unit.output.with_suffix("") / unit.source.name
         write_if_changed(copy, self.rest)
-        flags = [*headers.use_flags, *unit.flags, *(["-w"] if unit.is_for_comparing else [])]
+        flags = [*headers.use_flags, *unit.flags, f"-fmacro-prefix-map={copy.parent}={unit.source.parent}"]
+        flags += ["-w"] if unit.is_for_comparing else []
         segments, errors = preprocess(unit.compiler, ["-fpch-preprocess", *flags], str(copy), with_macros=False)
         scan, libraries = headers.plan.scan, library_prefixes(headers.plan.torch, unit.compiler.include_dirs)
         # A precompiled header with every body instantiates its templates at the end of the file, as always.
         if headers.code_store and (name := reaching_declaration(outside_libraries(segments, scan, libraries), scan)):
-            raise Declined(f"it declares {name} where the templates of its headers could pick it")
+            raise Declined(f"it declares {name}, which may change what the code of its headers means")
         argv = [*unit.compiler.argv, *flags, "-c", str(copy), "-o", str(unit.output)]
         reporter.detail(join_args(argv))
         outcome = capture(argv, {"LC_ALL": "C"})
@@ -105,6 +116,7 @@ class Preambles:
             raise
         if not ready:
             raise Declined("its preamble does not compile by itself")
+        # With -D, they would need compiled headers of their own.
         text = "".join(f"#define {name} {value}\n" for name, value in unit.macros.items()).encode() + rest
         return [AcceleratedUnit(msgspec.structs.replace(unit, headers=one.label), one, text) for one in ready]
 
@@ -114,5 +126,7 @@ class Preambles:
             self._queue(fast.unit, fast.headers.plan.setup.preamble, can_add_code=False)
 
     def _queue(self, unit: Unit, preamble: bytes, *, can_add_code: bool) -> None:
+        # A later preamble of the same file takes the place of one that is still waiting.
+        name = digest(unit.source, unit.flags, bool(unit.earlier))
         task = plan.Unit(parse_command_line(unit.flags).flags, str(unit.source), [], {}, preamble)
-        queue_task(self._toolchain, task, digest(unit.flags, preamble), can_add_code=can_add_code)
+        queue_task(self._toolchain, task, name, can_add_code=can_add_code)

@@ -66,7 +66,7 @@ class Compiles:
         try:
             return self._preambles.ready_for(unit) if self._is_accelerated else []
         except Declined as reason:
-            self._reporter.declined(unit.name, str(reason), is_routine=True)
+            self._reporter.detail(f"{unit.title} is compiled without acceleration: {reason}")
             return []
 
     def _compile(self, unit: Unit, choices: list[AcceleratedUnit]) -> tuple[Unit, list[str]]:
@@ -74,13 +74,13 @@ class Compiles:
             try:
                 record = self._accelerated(fast)
             except Failed as failure:
-                self._reporter.declined(unit.name, str(failure), is_routine=True)
+                self._reporter.detail(f"{unit.title} is compiled without acceleration: {failure}")
                 break
             if not record.declined:
-                self._reporter.detail(f"{unit.name} uses its preamble's {fast.headers.label}")
+                self._reporter.detail(f"{unit.title} uses its preamble's {fast.headers.label}")
                 self.has_accelerated = True
                 return fast.unit, record.inputs
-            self._reporter.detail(f"{unit.name} cannot use an outline: {record.declined}")
+            self._reporter.detail(f"{unit.title} cannot use an outline: {record.declined}")
             self._preambles.queue_every_body(fast)
         return unit, self._unaccelerated(unit)
 

@@ -70,6 +70,7 @@ class Earlier:
                     f"-v shows the compiler's messages, and --compiler or -I may help. {OR_FULL_BUILD}",
                 )
         exported = frozenset().union(*(exported_names(sdk.libraries[name]) for name in ("c10", "torch_cpu")))
+        # A file that was not edited must be the very same object on both sides.
         library_of, read = cache(lambda name: Library(sdk.libraries[name])), cache(read_object)
 
         def compared(objects: dict[Unit, Unit]) -> Comparison:

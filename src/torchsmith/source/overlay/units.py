@@ -43,6 +43,10 @@ class Unit(msgspec.Struct, frozen=True):
         return bool(self.earlier) or not self.has_places
 
     @property
+    def title(self) -> str:
+        return f"the SDK's version of {self.name}" if self.earlier else self.name
+
+    @property
     def macros(self) -> dict[str, str]:
         return {} if self.has_places else _NO_PLACES
 
