@@ -63,7 +63,7 @@ def print_table(scratch: Path) -> None:
         called, outlined = sum(one.verdict == "ran" for one in good), sum(one.has_outline for one in good)
         print(f"| `{folder}/*.cpp` | {len(good)} of {count} | {called} | {outlined} | {first:.1f} s ", end="")
         print(f"| {plain:.1f} s | {fast:.1f} s ({plain / fast:.1f}x) | {task:.0f} s |", flush=True)
-        rows += [f"- {path.name}: {one}" for path, one in zip(sample, outcomes, strict=True)]
+        rows += [f"- {path.name}: {one.verdict}" for path, one in zip(sample, outcomes, strict=True) if one not in good]
     print("", *rows, sep="\n")
 
 

@@ -106,6 +106,14 @@ def test_it_serves_a_cross_compiler(outlined):
     assert re.search(REFUSED["its static callee"][1], attempt(*REFUSED["its static callee"][0], status=1).stderr)
 
 
+def test_the_first_try_starts_the_background_task(tried, cold):
+    cold.environment["TORCHSMITH_FOLLOW_UP"] = "1"
+    assert "in the background" not in tried(*SHOWN, options=["--no-accelerate"]).stderr
+    result = tried(*SHOWN)
+    cold.torchsmith("cache", "stop")
+    assert result.stdout == "211 227" and "prepares faster rebuilds in the background" in result.stderr
+
+
 def test_an_edit_takes_effect_and_only_the_edited_file_is_compiled(prepared):
     attempt = prepared(own_file(1))
     result = attempt(own_file('length("four") * 100 + __LINE__'))
