@@ -48,7 +48,7 @@ def test_any_text_is_cut_between_two_lines_and_keeps_its_numbers(text):
 def test_a_header_beside_the_file_is_still_the_one_that_is_found(tmp_path):
     (tmp_path / "own.h").touch()
     preamble = split_source(b'#include "own.h"\n#include "other.h"\nint x;\n', tmp_path / "a.cpp").preamble
-    assert preamble.decode() == f'#include "{tmp_path}/own.h"\n#include "other.h"\n'
+    assert preamble.decode() == f'#include "{tmp_path / "own.h"}"\n#include "other.h"\n'
     for line in ('#include "own.h"', '#if __has_include("own.h")', "#include NAME"):
         with pytest.raises(Declined, match="folder"):
             split_source(f"#include <a>\nint x;\n{line}\n".encode(), tmp_path / "a.cpp")

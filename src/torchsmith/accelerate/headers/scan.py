@@ -61,7 +61,7 @@ class HeaderSetup(msgspec.Struct, frozen=True):
         program, *options = self.compiler.argv
         program = os.path.realpath(program) if self.compiler.family == "gcc" else program
         identity = (program, options, stamp([program]), self.compiler.include_dirs)
-        return digest(identity, self.text, self.flags, self.surroundings)
+        return digest(identity, self.preamble or self.includes, self.flags, self.surroundings)
 
     @property
     def searched_folders(self) -> list[str]:
