@@ -10,13 +10,12 @@ import msgspec
 
 from torchsmith.accelerate import blame, dependencies
 from torchsmith.accelerate.headers.choice import background_formats, can_write_elsewhere, foreground_formats
-from torchsmith.accelerate.headers.compiled import discard, first_that_builds, is_ready, was_tried
+from torchsmith.accelerate.headers.compiled import add_prebuilt_code, discard, first_that_builds, is_ready, was_tried
 from torchsmith.accelerate.headers.formats import ClHeader, CompiledHeaders, Module
 from torchsmith.accelerate.headers.gcc_formats import GccHeader
 from torchsmith.accelerate.headers.plan import plan_unit, read_unit
 from torchsmith.accelerate.headers.prelude import Declined, NoTorchHeaders, NotReady, WrongOrder
 from torchsmith.accelerate.linker import LLD_FLAGS, agrees, suits_lld
-from torchsmith.accelerate.prebuilt import UnusableCode, add_code
 from torchsmith.accelerate.speculation import SpeculativeCompile
 from torchsmith.accelerate.tasks import queue_task
 from torchsmith.system.files import absolute, digest
@@ -129,7 +128,8 @@ class Driver(msgspec.Struct, frozen=True):
             _check_outcome(outcome, headers)
             speculation.remember(headers.use_flags)
             if outcome.status == 0:
-                _add_prebuilt_code(speculation.draft, headers, watch)
+                if add_prebuilt_code(speculation.draft, headers):
+                    watch.lap("adding code")
                 speculation.draft.replace(command.output)
         return headers, outcome
 
@@ -226,16 +226,6 @@ def _check_outcome(outcome: Outcome, headers: CompiledHeaders) -> None:
         raise WrongOrder(f"small torch headers and other code come before {plan.setup.umbrella}")
     if (plan.is_reordered or not plan.load_first) and blame.is_ambiguous(outcome):
         raise WrongOrder("a name is ambiguous, and other code comes before torch's headers")
-
-
-def _add_prebuilt_code(unit: Path, headers: CompiledHeaders, watch: Stopwatch) -> None:
-    if headers.code_store and (lld := lld_for(headers.plan.setup.compiler)):
-        try:
-            add_code(unit, headers.code_store, lld)
-        except UnusableCode as error:
-            discard(headers)
-            raise Declined(f"the prebuilt code cannot be used, and will be made again ({error})") from None
-        watch.lap("adding code")
 
 
 def _overwrites_an_input(command: CommandLine) -> bool:

@@ -9,12 +9,13 @@ import msgspec
 
 from torchsmith.accelerate.headers.formats import CompiledHeaders
 from torchsmith.accelerate.headers.prelude import Declined
-from torchsmith.accelerate.prebuilt import UnusableCode
+from torchsmith.accelerate.prebuilt import UnusableCode, add_code
 from torchsmith.system.cache import hold, keep_within_limit
 from torchsmith.system.files import draft_of, write_if_changed
 from torchsmith.system.home import load_record, locked, save_record
 from torchsmith.system.process import capture, join_args
 from torchsmith.system.report import Reporter
+from torchsmith.toolchain.bundled import lld_for
 from torchsmith.toolchain.choice import Toolchain
 
 _LONG_AGO = 1_000_000_000
@@ -59,6 +60,18 @@ def was_tried(headers: CompiledHeaders) -> bool:
 
 def discard(headers: CompiledHeaders) -> None:
     _result_file(headers).unlink(missing_ok=True)
+
+
+def add_prebuilt_code(unit: Path, headers: CompiledHeaders) -> bool:
+    """False if these headers have none."""
+    if not (headers.code_store and (lld := lld_for(headers.plan.setup.compiler))):
+        return False
+    try:
+        add_code(unit, headers.code_store, lld)
+    except UnusableCode as error:
+        discard(headers)
+        raise Declined(f"the prebuilt code cannot be used, and will be made again ({error})") from None
+    return True
 
 
 def _result_file(headers: CompiledHeaders) -> Path:

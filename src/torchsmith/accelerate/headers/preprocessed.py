@@ -94,8 +94,10 @@ def split_segments(output: bytes, system_dirs: Sequence[str] = ()) -> list[Segme
 @cache
 def path_of(escaped: bytes) -> str:
     name = codecs.escape_decode(escaped)[0].decode(errors="surrogateescape")
-    if name.startswith("<"):
-        return name
+    return name if name.startswith("<") else in_real_folder(name)
+
+
+def in_real_folder(name: str) -> str:
     # Only realpath is right for /lib/gcc/12/../../include where /lib is a link, but it is slow for thousands of files.
     folder, file = os.path.split(name)
     return os.path.join(real_folder(folder), file)  # noqa: PTH118

@@ -6,14 +6,13 @@ from torchsmith.accelerate import blame
 from torchsmith.accelerate.flags import has_debug_information, optimises, unusual_flag
 from torchsmith.accelerate.headers import plan
 from torchsmith.accelerate.headers.choice import background_formats
-from torchsmith.accelerate.headers.compiled import discard, is_ready, was_tried
+from torchsmith.accelerate.headers.compiled import add_prebuilt_code, discard, is_ready, was_tried
 from torchsmith.accelerate.headers.formats import CompiledHeaders
 from torchsmith.accelerate.headers.gcc_formats import GccHeader
 from torchsmith.accelerate.headers.overloads import library_prefixes, outside_libraries, reaching_declaration
 from torchsmith.accelerate.headers.preamble import plan_preamble, split_source
 from torchsmith.accelerate.headers.prelude import Declined, NotReady
-from torchsmith.accelerate.headers.preprocessed import preprocess
-from torchsmith.accelerate.prebuilt import UnusableCode, add_code
+from torchsmith.accelerate.headers.preprocessed import in_real_folder, preprocess
 from torchsmith.accelerate.tasks import queue_task
 from torchsmith.binary.names import demangled
 from torchsmith.source.overlay.objects import Object, reached_from, read_object
@@ -21,7 +20,6 @@ from torchsmith.source.overlay.units import Unit
 from torchsmith.system.files import digest, write_if_changed
 from torchsmith.system.process import capture, join_args
 from torchsmith.system.report import Reporter
-from torchsmith.toolchain.bundled import lld_for
 from torchsmith.toolchain.choice import Toolchain
 from torchsmith.toolchain.command import parse_command_line
 
@@ -65,20 +63,18 @@ class AcceleratedUnit(msgspec.Struct, frozen=True):
         argv = [*unit.compiler.argv, *flags, "-c", str(copy), "-o", str(unit.output)]
         reporter.detail(join_args(argv))
         outcome = capture(argv, {"LC_ALL": "C"})
+        if errors or outcome.status or blame.lacks_a_body(outcome):
+            reporter.detail(outcome.messages)
+            if blame.shows_damage(outcome):
+                discard(headers)
+            raise Failed("it does not compile after its precompiled preamble")
         try:
-            if errors or outcome.status or blame.lacks_a_body(outcome):
-                reporter.detail(outcome.messages)
-                if blame.shows_damage(outcome):
-                    discard(headers)
-                raise Failed("it does not compile after its precompiled preamble")
-            if headers.code_store and (lld := lld_for(unit.compiler)):
-                add_code(unit.output, headers.code_store, lld)
-        except UnusableCode as error:
-            discard(headers)
-            raise Failed(f"the prebuilt code cannot be used, and will be made again ({error})") from None
-        if headers.code_store and (name := _not_shared(read_object(unit.output))):
+            has_code = add_prebuilt_code(unit.output, headers)
+        except Declined as reason:
+            raise Failed(str(reason)) from None
+        if has_code and (name := _not_shared(read_object(unit.output))):
             raise Declined(f"it and the prebuilt code would not share {demangled(name)}")
-        own = {str(path.parent.resolve() / path.name) for path in (copy, unit.source)}
+        own = {in_real_folder(str(path)) for path in (copy, unit.source)}
         late = (one.path for one in segments if one.is_file and one.path not in own)
         return list(dict.fromkeys([*scan.files, *late])), outcome.stderr
 

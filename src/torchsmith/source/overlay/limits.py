@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Iterable
 from pathlib import Path
 
-from torchsmith.accelerate.headers.preprocessed import real_folder
+from torchsmith.accelerate.headers.preprocessed import in_real_folder, real_folder
 from torchsmith.sdk.model import Sdk
 from torchsmith.source.checkout.changes import changed_files
 from torchsmith.source.checkout.describe import Checkout, version_numbers
@@ -91,7 +91,7 @@ def refuse_other_headers(checkout: Checkout, sdk: Sdk, included: Iterable[str], 
     # By their real paths, since a compiler may follow a symbolic link, and conda has some among the headers.
     installed = {f"{real_folder(str(folder))}/": f"{folder.name}/" for folder in sdk.include_dirs[0].iterdir()}
     root = checkout.root.resolve()
-    for header in (Path(real_folder(str(path.parent)), path.name) for path in map(Path, sorted(included))):
+    for header in map(Path, map(in_real_folder, sorted(included))):
         if folder := next(filter(str(header).startswith, installed), None):
             name = installed[folder] + str(header).removeprefix(folder)
             name = f"aten/src/{name}" if name.startswith("ATen/") else name
