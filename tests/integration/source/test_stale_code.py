@@ -42,10 +42,11 @@ def test_such_a_variable_does_not_matter_to_a_run_that_never_uses_it(tried):
     "how",
     [
         {"options": ["--release"]},
+        {"options": ["--compiler", "g++ -O2"]},
         {"options": ["--compiler", "clang++-19"]},
         {"options": ["--target=linux-aarch64"], "compiler": "aarch64-linux-gnu-g++", "machine": 183},
     ],
-    ids=["optimised", "clang", "aarch64"],
+    ids=["optimised", "optimising compiler", "clang", "aarch64"],
 )
 def test_other_compilers_and_flags_give_the_same_verdicts(tried, how):
     need("clang++-19")

@@ -66,6 +66,7 @@ def outlined(tried, cold, folder, commit_all):
         def attempt(*texts, files=(), status=0):
             source = SOURCE
             for old, new in zip(texts[::2], texts[1::2], strict=True):
+                assert old in source
                 source = source.replace(old, new)
             files = {name: installed(text) for name, text in dict(files).items()}
             result = tried(SOURCE, installed(source), options=["-v", *options], files=files, status=status, **how)
@@ -122,7 +123,7 @@ def test_an_edit_takes_effect_and_only_the_edited_file_is_compiled(prepared):
     assert OUTLINE not in attempt(own_file(2), "--no-accelerate").stderr
 
 
-@pytest.mark.parametrize("option", ["--release", "-g", "--sanitize=undefined"])
+@pytest.mark.parametrize("option", ["--release", "-g", "--sanitize=undefined", "--compiler=g++ -O2"])
 def test_a_build_for_speed_or_for_a_debugger_keeps_every_body(prepared, option):
     result = prepared(own_file(1), option)(own_file('length("four")'), option)
     assert shown(result) == 4 and EVERY_BODY in result.stderr

@@ -98,9 +98,10 @@ class Preambles:
         """The fastest first. If there is none, it raises Declined, and queues a task where one would help."""
         preamble, rest = split_source((unit.earlier or unit.source).read_bytes(), unit.source)
         flags, key = parse_command_line(unit.flags).flags, (unit.flags, preamble)
-        others = [flag for flag in flags if not flag.option.startswith("-finstrument-functions")]
+        given = [*parse_command_line(unit.compiler.argv[1:]).flags, *flags]
+        others = [flag for flag in given if not flag.option.startswith("-finstrument-functions")]
         # With -g, a debugger must find the variables of torch's inline code.
-        can_add_code = not (optimises(unit.flags) or has_debug_information(flags) or unusual_flag(others))
+        can_add_code = not (optimises(unit.command) or has_debug_information(given) or unusual_flag(others))
         try:
             if key not in self._plans:
                 self._plans[key] = plan_preamble(unit.compiler, flags, preamble, Reporter(), may_wait=False)

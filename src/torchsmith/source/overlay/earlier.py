@@ -25,6 +25,7 @@ from torchsmith.system.text import listed
 from torchsmith.toolchain.command import args_of, parse_command_line
 
 _CHANGES_CODE = ("-O", "-g", "-fsanitize", "-fno-sanitize")
+_PLAIN = ("-O0", "-g0", "-fno-sanitize=all")
 _CAUSES: dict[Fault, str] = {
     "deleted": "{file} no longer defines {what} for other files, which would still use the SDK's copy",
     "unexported": "{file} no longer exports {what}, so the SDK's copy would still be used",
@@ -84,7 +85,7 @@ class Earlier:
 
         edited = [unit for unit in self._units if self._old.get(unit) is not unit and unit in compiled]
         # The overlay's own objects clear most edits, unless the optimiser has merged their functions.
-        if not (self.units and any(optimises(unit.flags) for unit in self._units)):
+        if not (self.units and any(optimises(unit.command) for unit in self._units)):
             first = compared(compiled)
             faults = list(first.stale())
             # Those that do not depend on where the code stands need no second look.
@@ -105,7 +106,9 @@ class Earlier:
 def _plain(unit: Unit) -> Unit:
     """By leaving flags out, so that it shares an unoptimised unit's compiled headers."""
     flags = [one for one in parse_command_line(unit.flags).arguments if not one.option.startswith(_CHANGES_CODE)]
-    return msgspec.structs.replace(unit, flags=tuple(args_of(flags)), has_places=False)
+    # Those that are part of the compiler's name, as in CXX="g++ -O2", can only be overruled.
+    overruled = _PLAIN if any(arg.startswith(_CHANGES_CODE) for arg in unit.compiler.argv) else ()
+    return msgspec.structs.replace(unit, flags=(*args_of(flags), *overruled), has_places=False)
 
 
 def _with_text(unit: Unit, text: bytes) -> Unit:
