@@ -71,17 +71,17 @@ def _measure(shell: Shell, path: Path, python: Path, workload: tuple) -> _Outcom
     report = shell.folder / f"{path.stem}.json"
     command = (TORCHSMITH, "source", "try", path, "-j1", "--report", report)
 
-    def timed(*words) -> tuple[float, str]:
+    def timed(*words, status: int | None = 0) -> tuple[float, str]:
         start = time.perf_counter()
-        said = shell(*words, status=None).stderr
+        said = shell(*words, status=status).stderr
         return round(time.perf_counter() - start, 1), said
 
-    def after_an_edit(*options) -> tuple[float, str]:
+    def after_an_edit(*options, status: int | None = 0) -> tuple[float, str]:
         # Like most edits, it moves the lines that error messages hold.
         path.write_bytes(path.read_bytes().replace(b"\nnamespace", b"\n\nnamespace", 1))
-        return timed(*command, "--sdk", python, *options)
+        return timed(*command, "--sdk", python, *options, status=status)
 
-    first, said = after_an_edit()
+    first, said = after_an_edit(status=None)
     if "error: " in said:
         return _Outcome(f"refused: {said.partition('error: ')[2].splitlines()[0]}")
     task = 0.0
@@ -91,7 +91,7 @@ def _measure(shell: Shell, path: Path, python: Path, workload: tuple) -> _Outcom
         after_an_edit()
     after_an_edit("--no-accelerate")
     seconds = (first, after_an_edit("--no-accelerate")[0], after_an_edit()[0], task)
-    result = shell(*command, "-v", "--", *workload, status=None)
+    result = shell(*command, "-v", "--", *workload)
     if result.stdout != "different: []\n":
         return _Outcome(f"WRONG: {result.stdout} {result.stderr[-300:]}")
     has_outline = "with prebuilt code" in result.stderr and "cannot use an outline" not in result.stderr
